@@ -1,0 +1,67 @@
+"""Adapting a back end to the domain of some unlabelled vectors."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from voxbayes.backend.scorers.base import Scorer
+from voxbayes.backend.scorers.gaussian import GaussianScorer
+from voxbayes.compute import linalg, parallel
+from voxbayes.data.model import Count, Fraction, Model
+from voxbayes.errors import InputError
+
+# The methods that change a Gaussian scorer's covariances, with their default weights for W and B.
+COVARIANCE_METHODS = {"coral+": (0.8, 0.8), "kaldi": (0.3, 0.7), "clusters": (0.7, 0.7)}
+
+
+@dataclass(eq=False)
+class Adaptation(Model):
+    """Every method centres on the unlabelled vectors. "coral" also recolours the training vectors; "coral+" and
+    "kaldi" add the variance that the model lacks; "clusters" interpolates with a model of the clustered vectors.
+
+    `within` and `between` weigh the change to each covariance; `speakers` fixes the number of clusters.
+    """
+
+    method: Literal["auto", "none", "center", "coral", "coral+", "kaldi", "clusters"] = "auto"
+    within: Fraction | None = None
+    between: Fraction | None = None
+    speakers: Count | None = None
+
+    def adapt(self, scorer: Scorer, vectors: np.ndarray, clusters: np.ndarray | None = None) -> Scorer:
+        """The scorer adapted to vectors that have passed the same transforms as its training data."""
+        if self.method not in COVARIANCE_METHODS:
+            return scorer
+        if not isinstance(scorer, GaussianScorer):
+            raise InputError(f"{self.method} adaptation changes covariances, which {type(scorer).__name__} lacks. Use center or coral.")
+        given, usual = (self.within, self.between), COVARIANCE_METHODS[self.method]
+        weights = [default if weight is None else weight for weight, default in zip(given, usual, strict=True)]
+        mean, old = vectors.mean(axis=0, dtype=np.float64), (scorer.within_, scorer.between_)
+        total = scorer.within_ + scorer.between_
+        if self.method == "clusters":
+            in_domain = scorer.clone().fit(vectors, clusters)
+            changes = [in_domain.within_ - scorer.within_, in_domain.between_ - scorer.between_]
+        elif self.method == "kaldi":
+            changes = [excess(linalg.covariance(vectors, scorer.mean_), total)] * 2
+        else:
+            recolour = linalg.power(linalg.covariance(vectors), 0.5) @ linalg.power(total, -0.5)
+            changes = [excess(recolour @ matrix @ recolour.T, matrix) for matrix in old]
+        return scorer.with_model(mean, *(m + weight * change for m, weight, change in zip(old, weights, changes, strict=True)))
+
+
+def excess(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """V⁻ᵀ·max(Λ − I, 0)·V⁻¹, where VᵀOV = I and VᵀNV = Λ. It is found in the basis of N + O, so O may be singular."""
+    share, basis = linalg.diagonalize(new + old, new)
+    back = (new + old) @ basis
+    return (back * np.maximum(2 * share - 1, 0)) @ back.T
+
+
+def coral(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The source vectors with the target's mean and covariance. Each covariance has its mean variance added, as I is
+    in the usual form, but at any scale."""
+    source_root, target_root = (
+        linalg.power(linalg.shrink(linalg.covariance(vectors), 0.5), exponent) for vectors, exponent in ((source, -0.5), (target, 0.5))
+    )
+    old, new = (vectors.mean(axis=0, dtype=np.float64).astype(np.float32) for vectors in (source, target))
+    matrix = (source_root @ target_root).astype(np.float32)
+    return parallel.map_rows(lambda rows: (source[rows] - old) @ matrix + new, len(source))

@@ -1,0 +1,1 @@
+"""From scores to likelihood ratios: calibration, quality measures and fusion."""

@@ -1,0 +1,102 @@
+"""What a calibration was trained on, so that it can say when it is used on something else."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voxbayes.backend.metrics.conditions import speakers_of
+from voxbayes.data.model import Model
+from voxbayes.data.scores import Scores
+from voxbayes.data.trials import Trials
+from voxbayes.errors import InputError
+
+_DESCRIBED = ("gender", "language", "age_group")
+
+
+@dataclass(eq=False)
+class Scale(Model):
+    """One input system: its name, its fingerprint if the scores had one, and where its scores lay."""
+
+    name: str = ""
+    source: str | None = None
+    low: float = 0
+    high: float = 0
+    spread: float = 0  # the smaller of the two classes' deviations
+
+    @classmethod
+    def of(cls, scores: Scores, name: str) -> "Scale":
+        values, labels = scores.values, scores.trials.labels
+        spread = min(values[labels].std(), values[~labels].std())
+        return cls(name, scores.source, float(values.min()), float(values.max()), float(spread))
+
+    def check(self, values: np.ndarray, name: str) -> None:
+        """Refuse scores that are plainly another system's: far outside the range, or bunched in a sliver of it."""
+        margin = (self.high - self.low) / 2
+        outside = np.mean((values < self.low - margin) | (values > self.high + margin)) > 0.1
+        if outside or (len(values) >= 30 and values.std() < self.spread / 3):
+            raise InputError(
+                f"{name} is on another scale than {self.name}, which the calibration was trained on: its scores run "
+                f"from {values.min():.3g} to {values.max():.3g}, against {self.low:.3g} to {self.high:.3g}. "
+                "Give the same system's scores, in the order used for training."
+            )
+
+
+@dataclass(eq=False)
+class Population(Model):
+    name: str = ""
+    targets: int = 0
+    nontargets: int = 0
+    speakers: str = "unknown speakers"
+    makeup: dict[str, dict[str, int]] = field(default_factory=dict)  # test recordings by gender and the like
+    durations: dict[str, list[float]] = field(default_factory=dict)  # each side's shortest and longest
+    sample_rates: list[float] = field(default_factory=list)
+    segments: list[float] = field(default_factory=list)  # fewest and most in an enrolment
+
+    @classmethod
+    def of(cls, trials: Trials, name: str) -> "Population":
+        population = cls(name, int(trials.labels.sum()), int((~trials.labels).sum()))
+        if not trials.is_anonymous:
+            population.speakers = speakers_of(trials).describe()
+        enroll, test = trials.enroll.take(np.unique(trials.i)), trials.test.take(np.unique(trials.j))
+        population.makeup = {fact: dict(Counter(map(str, test[fact]))) for fact in _DESCRIBED if fact in test}
+        for side, facts in (("enrolment", enroll), ("test", test)):
+            if facts.known("duration").all():
+                population.durations[side] = _extent(facts.numbers("duration"))
+        if test.known("sample_rate").all():
+            population.sample_rates = np.unique(test.numbers("sample_rate")).tolist()
+        if enroll.known("segments").all():
+            population.segments = _extent(enroll.numbers("segments"))
+        return population
+
+    def __str__(self) -> str:
+        parts = [f"{self.targets:,} target and {self.nontargets:,} non-target trials of {self.speakers}"]
+        parts += [f"{side} {low:.1f} to {high:.1f} s" for side, (low, high) in self.durations.items()]
+        parts += [f"{', '.join(f'{rate:,.0f}' for rate in self.sample_rates)} Hz"] * bool(self.sample_rates)
+        parts += [
+            f"recordings by {fact}: {', '.join(f'{value} {count:,}' for value, count in sorted(counts.items()))}"
+            for fact, counts in self.makeup.items()
+        ]
+        return f"{self.name}: " * bool(self.name) + "; ".join(parts)
+
+    def departures(self, durations: dict[str, float], sample_rates: Sequence[float], segments: int) -> list[str]:
+        """How one case lies outside this population."""
+        found = [
+            f"The {side} lasts {durations[side]:.1f} s; the calibration saw {low:.1f} to {high:.1f} s."
+            for side, (low, high) in self.durations.items()
+            if not low <= durations[side] <= high
+        ]
+        if self.sample_rates:
+            seen = ", ".join(f"{rate:,.0f}" for rate in self.sample_rates)
+            unseen = sorted(set(sample_rates) - set(self.sample_rates))
+            found += [f"A recording's sample rate is {rate:,.0f} Hz; the calibration saw {seen} Hz." for rate in unseen]
+        if self.segments and not self.segments[0] <= segments <= self.segments[1]:
+            seen = " to ".join(dict.fromkeys(f"{count:.0f}" for count in self.segments))
+            found.append(f"The enrolment has {segments} recordings; the calibration saw {seen}.")
+        unknown = [what for what, seen in (("durations", self.durations), ("sample rates", self.sample_rates)) if not seen]
+        return found + [f"The calibration does not record the {what} that it saw, so they were not checked." for what in unknown]
+
+
+def _extent(values: np.ndarray) -> list[float]:
+    return [float(values.min()), float(values.max())]

@@ -1,0 +1,94 @@
+"""Quality measures: what a calibration may know of a trial besides its scores.
+
+A fact of each side enters as the smaller and the larger of the two values, so swapping the sides changes nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from voxbayes.data.facts import Facts
+from voxbayes.data.ids import Categories, as_text, categorize
+from voxbayes.data.scores import Scores
+from voxbayes.errors import InputError, some
+
+Columns = dict[str, np.ndarray]
+MEASURES = ("duration", "magnitude", "magnitude-ratio", "raw", "cohort", "segments")
+_PER_SYSTEM = ("magnitude", "magnitude-ratio", "raw", "cohort")
+_NEEDS = {"magnitude-ratio": "magnitude", "cohort": "cohort_mean"}
+_LEAST_EXCESS = 0.25  # seconds over d_min, so that the logarithm stays finite
+_MAX_LEVELS = 32
+
+
+def quality_columns(systems: Sequence[Scores], measures: Sequence[str], min_duration: float) -> Columns:
+    """Named columns, one row per trial. Measures of a system's own are taken from each system that has them."""
+    columns: Columns = {}
+    for measure in measures:
+        if measure in ("speaker", "id"):
+            raise InputError(f"{measure!r} would give the answer away, so it cannot be a quality measure.")
+        able = [(k, scores) for k, scores in enumerate(systems) if _has(scores, measure)]
+        if not able:
+            remedy = "Score to a .h5 file, which keeps it" if measure in _PER_SYSTEM else "Join it with --labels"
+            remedy += ", with a back end that normalises its scores" * (measure in ("raw", "cohort"))
+            raise InputError(f"the scores lack the quality measure {measure!r}. {remedy}. Built in: {', '.join(MEASURES)}.")
+        for k, scores in able if measure in _PER_SYSTEM else able[:1]:
+            suffix = f" of system {k + 1}" if len(systems) > 1 and measure in _PER_SYSTEM else ""
+            columns |= {name + suffix: column for name, column in _columns(scores, measure, min_duration).items()}
+    return columns
+
+
+def _has(scores: Scores, measure: str) -> bool:
+    trials, fact = scores.trials, _NEEDS.get(measure, measure)
+    if measure == "raw":
+        return scores.raw is not None
+    if measure == "segments":
+        return fact in trials.enroll or "num_enroll_segs" in trials.conditions
+    return measure in trials.conditions or (fact in trials.enroll and fact in trials.test)
+
+
+def _columns(scores: Scores, measure: str, min_duration: float) -> Columns:
+    trials = scores.trials
+
+    def sides(name: str, value: Callable[[Facts], np.ndarray]) -> Columns:
+        enroll, test = value(trials.enroll)[trials.i], value(trials.test)[trials.j]
+        return {f"smaller {name}": np.minimum(enroll, test), f"larger {name}": np.maximum(enroll, test)}
+
+    def log_magnitude(facts: Facts) -> np.ndarray:
+        return np.log(facts.numbers("magnitude").clip(1e-30))
+
+    if measure == "raw":
+        return {"raw score": np.asarray(scores.raw)}
+    if measure == "segments":
+        if "segments" in trials.enroll:
+            return {"log segments": np.log(trials.enroll.numbers("segments"))[trials.i]}
+        return {"log segments": np.log(_encoded("n", trials.conditions["num_enroll_segs"])["n"])}
+    if measure in trials.conditions:
+        return _encoded(measure, trials.conditions[measure])
+    if measure == "duration":
+        return sides("log duration", lambda facts: np.log((facts.numbers("duration") - min_duration).clip(_LEAST_EXCESS)))
+    if measure == "magnitude":
+        return sides("log magnitude", log_magnitude)
+    if measure == "magnitude-ratio":
+        smaller, larger = sides("", log_magnitude).values()
+        return {"log magnitude ratio": larger - smaller}
+    if measure == "cohort":
+        means = sides("cohort mean", lambda facts: facts.numbers("cohort_mean"))
+        return means | sides("cohort deviation", lambda facts: facts.numbers("cohort_std"))
+    both = categorize(as_text(np.concatenate([trials.enroll.complete(measure), trials.test.complete(measure)])))
+    enroll, test = both.take(trials.i), both.take(len(trials.enroll) + trials.j)
+    first, second = _encoded(measure, enroll), _encoded(measure, test)
+    if measure in first:
+        pair = first[measure], second[measure]
+        return {f"smaller {measure}": np.minimum(*pair), f"larger {measure}": np.maximum(*pair)}
+    return {name: first[name] + second[name] for name in first} | {f"same {measure}": enroll.codes == test.codes}
+
+
+def _encoded(name: str, column: Categories) -> Columns:
+    """Numbers as they are, and text as one indicator per value."""
+    with suppress(ValueError):
+        if np.isfinite(numbers := column.levels.astype(np.float64)).all():
+            return {name: numbers[column.codes]}
+    if len(column.levels) > _MAX_LEVELS:
+        raise InputError(f"the quality measure {name!r} must be numbers, or at most {_MAX_LEVELS} words: {some(column.levels)}.")
+    return {f"{name} = {level}": (column.codes == code).astype(np.float32) for code, level in enumerate(column.levels)}

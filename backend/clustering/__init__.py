@@ -1,0 +1,1 @@
+"""Grouping unlabelled vectors by speaker."""

@@ -1,0 +1,101 @@
+"""Drawing held-out speakers and trials from labelled recordings."""
+
+import numpy as np
+
+from voxbayes.data.facts import Facts
+from voxbayes.data.ids import categorize
+from voxbayes.data.trials import Trials
+from voxbayes.errors import InputError
+
+_DURATION_BANDS = 3
+
+
+def occasions(facts: Facts) -> tuple[np.ndarray, bool]:
+    """Codes such that two recordings of a speaker make a target trial if theirs differ, and whether they are sessions."""
+    if facts.known("session").all():
+        speakers, sessions = facts.categories("speaker").codes, facts.categories("session").codes
+        codes, pairs = categorize(speakers.astype(np.int64) * len(facts) + sessions)
+        if np.count_nonzero(np.bincount(pairs // len(facts)) > 1) > 1:
+            return codes, True
+    return np.arange(len(facts)), False
+
+
+def testable_speakers(facts: Facts) -> np.ndarray:
+    """The codes of the speakers that give target trials."""
+    speakers = facts.categories("speaker").codes
+    return np.flatnonzero(np.bincount(speakers[np.unique(occasions(facts)[0], return_index=True)[1]]) > 1)
+
+
+def caveats(facts: Facts) -> list[str]:
+    """How trials drawn from these recordings are easier than real ones."""
+    return [
+        caveat
+        for caveat, applies in (
+            ("no sessions tell recordings apart, so a target trial may lie within one session", not occasions(facts)[1]),
+            ("genders are not known, so a non-target trial may cross them", not facts.known("gender").all()),
+        )
+        if applies
+    ]
+
+
+def draw_trials(
+    facts: Facts, *, targets: int = 20_000, nontargets: int = 100_000, balance_durations: bool = False, seed: int = 0
+) -> Trials:
+    """Up to so many trials of each kind: targets across sessions and non-targets within a gender, where those are known.
+
+    `balance_durations` gives each pairing of short, middle and long recordings the same number of trials, as far as
+    the data allows; the bands are equally wide in log duration.
+    """
+    rng, (speakers, _), (occasion, _) = np.random.default_rng(seed), facts.categories("speaker"), occasions(facts)
+    genders = facts.categories("gender").codes if facts.known("gender").all() else np.zeros(len(facts), np.intp)
+    spare = 20 if balance_durations else 4  # candidates per trial, since some are filtered out
+
+    def draw(group: np.ndarray, differ: np.ndarray, count: int) -> np.ndarray:
+        pairs = _pairs_within(group, spare * count, rng)
+        pairs = pairs[:, differ[pairs[0]] != differ[pairs[1]]]
+        return _balanced(pairs, facts.numbers("duration"), count) if balance_durations and pairs.size else pairs[:, :count]
+
+    same, different = draw(speakers, occasion, targets), draw(genders, speakers, nontargets)
+    if not different.size:
+        different = draw(np.zeros_like(genders), speakers, nontargets)
+    if not (same.size and different.size):
+        raise InputError("trials cannot be drawn: that takes two speakers, one of them with two recordings.")
+    i, j = np.hstack([same, different])
+    order = np.lexsort((j, i))
+    (i, models), (j, segments) = categorize(i[order]), categorize(j[order])
+    return Trials(facts.take(models), facts.take(segments), i, j, order < same.shape[1])
+
+
+def _pairs_within(group: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(2, count): distinct pairs of rows that share a group, in random order, found without listing them all."""
+    sizes, members = np.bincount(group), np.argsort(group, kind="stable")
+    totals = np.cumulative_sum(sizes * (sizes - 1) // 2, include_initial=True)
+    picks = rng.choice(totals[-1], min(count, totals[-1]), replace=False)
+    owner = np.searchsorted(totals, picks, side="right") - 1
+    rank = picks - totals[owner]  # in a lower triangle, row by row
+    later = ((1 + np.sqrt(1 + 8 * rank)) / 2).astype(np.intp)
+    return members[(np.cumsum(sizes) - sizes)[owner] + np.stack([rank - later * (later - 1) // 2, later])]
+
+
+def _balanced(pairs: np.ndarray, durations: np.ndarray, count: int) -> np.ndarray:
+    edges = np.geomspace(*np.quantile(durations.clip(0.01), [0.02, 0.98]), _DURATION_BANDS + 1)[1:-1]
+    bands = np.sort(np.digitize(durations, edges)[pairs], axis=0)
+    cells, names = categorize(bands[0] * _DURATION_BANDS + bands[1])
+    share = max(1, min(count // len(names), int(np.quantile(np.bincount(cells), 0.25))))
+    return pairs[:, ranks_within(cells) < share]
+
+
+def ranks_within(group: np.ndarray) -> np.ndarray:
+    """Each row's place among the rows of its group."""
+    sizes, ranks = np.bincount(group), np.empty(len(group), np.intp)
+    ranks[np.argsort(group, kind="stable")] = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks
+
+
+def speaker_folds(facts: Facts, folds: int, seed: int = 0) -> np.ndarray:
+    """Each recording's fold, or −1 if its speaker gives no target trial and so is never held out."""
+    speakers, names = facts.categories("speaker")
+    testable = np.random.default_rng(seed).permutation(testable_speakers(facts))
+    fold = np.full(len(names), -1)
+    fold[testable] = np.arange(len(testable)) % folds
+    return fold[speakers]

@@ -1,0 +1,100 @@
+"""Score normalisation against a cohort, for any scorer."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from voxbayes.backend.scorers.base import Scorer, Side
+from voxbayes.backend.sets import Sets, speaker_codes
+from voxbayes.compute import parallel, progress
+from voxbayes.compute.resources import current
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.ids import exact_rows
+from voxbayes.data.model import Count, Model, Natural, NonNegative
+from voxbayes.errors import InputError
+
+_BLOCK = 256
+_LEAST_COHORT = 3
+
+
+class CohortStats(NamedTuple):
+    mean: np.ndarray
+    std: np.ndarray
+
+    def take(self, rows: Any) -> "CohortStats":
+        return CohortStats(self.mean[rows], self.std[rows])
+
+
+@dataclass(eq=False)
+class Normalization(Model):
+    """Z-norm ("z"), T-norm ("t"), their mean ("s"), or that over each side's `top` cohort scores only ("as").
+
+    The cohort is a random `size` of the recordings that last `min_duration` or more, or the means of their speakers.
+    Under "auto", a Backend takes "as" if it is given a cohort or if that wins on its dev trials.
+    """
+
+    method: Literal["auto", "none", "z", "t", "s", "as"] = "auto"
+    top: Count = 300
+    cohort: Literal["utterances", "speakers"] = "utterances"
+    size: Count = 20_000
+    min_duration: NonNegative = 0
+    seed: Natural = 0
+
+    def fit(self, cohort: Embeddings) -> Self:
+        if self.min_duration:
+            cohort = cohort.take(cohort.facts.numbers("duration") >= self.min_duration)
+        groups = speaker_codes(cohort) if self.cohort == "speakers" and len(cohort) else np.arange(len(cohort))
+        count = groups.max(initial=-1) + 1
+        if min(count, self.size, self.top) < _LEAST_COHORT:
+            raise InputError(
+                f"a cohort and its top need {_LEAST_COHORT} members or more, but there are {min(count, self.size, self.top)}. "
+                "Add recordings, or change normalization.min_duration, .size or .top."
+            )
+        kept = np.isin(groups, np.random.default_rng(self.seed).permutation(count)[: self.size])
+        cohort, self.members_ = cohort.take(kept), np.unique(groups[kept], return_inverse=True)[1]
+        self.vectors_ = Sets.grouped(cohort.vectors, self.members_).means()
+        self.ids_, self.signatures_ = cohort.ids, _signatures(cohort.vectors)
+        return self
+
+    def member_of(self, ids: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """The cohort member that holds each recording, or −1. An id that names another vector there is a coincidence."""
+        rows = exact_rows(ids, self.ids_)
+        found = np.flatnonzero(rows >= 0)
+        gap = np.abs(_signatures(vectors[found]) - self.signatures_[rows[found]]).max(axis=1)
+        rows[found[gap > 1e-3 * self.signatures_[rows[found], 0]]] = -1
+        return np.where(rows >= 0, self.members_[rows], -1)
+
+    def statistics(self, scorer: Scorer, side: Side, cohort: Side, owners: np.ndarray, members: np.ndarray) -> CohortStats:
+        """Each set's cohort mean and deviation. Set owners[k] (ascending) is not compared with members[k]."""
+        device, owners, members = current().device, owners[members >= 0], members[members >= 0]
+        xp, top = device.xp, min(self.top, len(cohort)) if self.method == "as" else len(cohort)
+
+        def block(rows: slice) -> np.ndarray:
+            scores = scorer.device_matrix(side[rows], cohort)
+            own = slice(*np.searchsorted(owners, [rows.start, rows.stop]))
+            device.kernels.mask_out(scores, owners[own] - rows.start, members[own])
+            best = device.kernels.top_values(scores, top) if top < len(cohort) else scores
+            real = best > -np.inf
+            count = xp.sum(xp.astype(real, xp.float32), axis=1, keepdims=True)
+            if not xp.all(count > 1):
+                raise InputError("the cohort holds little but the trials' own recordings. Give another with --cohort.")
+            mean = xp.sum(xp.where(real, best, 0.0), axis=1, keepdims=True) / count
+            variance = xp.sum(xp.where(real, best - mean, 0.0) ** 2, axis=1, keepdims=True) / count
+            advance(rows.stop - rows.start)
+            return device.to_host(xp.concat([mean, xp.sqrt(variance)], axis=1))
+
+        with progress.task("Cohort", len(side)) as advance:
+            mean, std = np.concatenate(parallel.run(block, parallel.blocks(len(side), _BLOCK * device.tile_scale))).T
+        return CohortStats(mean, np.maximum(std, 1e-6 * np.maximum(np.abs(mean), 1)))
+
+    def apply(self, scores: np.ndarray, enroll: CohortStats, test: CohortStats) -> np.ndarray:
+        """The statistics are those of each score's sides, and broadcast against the scores."""
+        sides = {"z": [enroll], "t": [test]}.get(self.method, [enroll, test])
+        return np.mean([(scores - side.mean) / side.std for side in sides], axis=0)
+
+
+def _signatures(vectors: np.ndarray) -> np.ndarray:
+    """Each vector's length and two fixed projections: enough to recognise it."""
+    probes = np.cos(np.outer(np.arange(vectors.shape[1]), [1, 2])).astype(np.float32)
+    return np.column_stack([np.linalg.norm(vectors, axis=1), vectors @ probes])

@@ -1,0 +1,1 @@
+"""Scorers, all behind one interface."""

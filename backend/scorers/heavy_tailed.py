@@ -1,0 +1,89 @@
+"""Heavy-tailed PLDA: x = Fz + Student-t noise, in the approximation that gives each vector one precision scale.
+
+With P = W⁻¹, H = FᵀPF and G = P − PFH⁻¹FᵀP, a vector's scale is b = (ν + D − d)/(ν + xᵀGx), and a = b·FᵀPx.
+A set's a and b are sums, and its log evidence is ½aᵀ(I + bH)⁻¹a − ½ln|I + bH|.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from voxbayes.backend.scorers import subspace, two_covariance
+from voxbayes.backend.scorers.base import Scorer, Side, by_blocks
+from voxbayes.backend.scorers.subspace import Factors
+from voxbayes.backend.sets import Sets, SpeakerStats
+from voxbayes.compute import linalg, parallel
+from voxbayes.compute.device import Array
+from voxbayes.compute.em import run_em
+from voxbayes.compute.resources import current
+from voxbayes.data.model import Count, Positive
+from voxbayes.errors import InputError
+
+
+@dataclass(eq=False)
+class HeavyTailedPLDA(Scorer):
+    """`rank` must be under the dimension, and defaults to three quarters of it."""
+
+    rank: Count | None = None
+    degrees: Positive = 2
+    iterations: Count = 10
+
+    def _fit(self, vectors: np.ndarray, speakers: np.ndarray) -> None:
+        raw = SpeakerStats.of(vectors, speakers, self)
+        # Directions in which no speaker varies would count toward D, and take all the precision.
+        span = linalg.spectrum(raw.scatter)[1]
+        if (self.rank or 1) >= span.shape[1]:
+            raise InputError(f"heavy-tailed PLDA needs a rank under {span.shape[1]}, the dimensions that vary.")
+        _, stats = two_covariance.centred(SpeakerStats(raw.counts, raw.means @ span, span.T @ raw.scatter @ span))
+        self.mean_ = raw.means.mean(axis=0)
+        rank = min(self.rank or max(1, 3 * span.shape[1] // 4), len(stats.counts) - 1)
+
+        def step(model: Factors) -> tuple[Factors, float]:
+            self._set(model, span)
+
+            def block(rows: slice) -> tuple[np.ndarray, ...]:
+                scales, x = self._scales(vectors[rows]), (vectors[rows] - self.mean_) @ span
+                sums, weighted = np.zeros_like(stats.means), x * scales[:, None]
+                np.add.at(sums, speakers[rows], weighted)
+                return np.bincount(speakers[rows], scales, len(sums)), sums, weighted.T @ x
+
+            weights, sums, second = parallel.total(block, parallel.blocks(len(vectors), 1 << 14))
+            return subspace.em_step(model, weights, sums, second)
+
+        self._set(run_em(step, Factors.start(stats, rank), self.iterations)[0], span)
+
+    def _set(self, model: Factors, span: np.ndarray) -> None:
+        whitener = linalg.power(model.residual, -0.5)
+        directions, singular, _ = np.linalg.svd(whitener @ model.loadings)
+        basis = span @ whitener @ directions
+        self.gains_ = singular**2  # the eigenvalues of H
+        self.projection_, self.complement_ = basis[:, : len(singular)] * singular, basis[:, len(singular) :]
+
+    def _scales(self, vectors: np.ndarray) -> np.ndarray:
+        outside = (vectors - self.mean_) @ self.complement_
+        return (self.degrees + outside.shape[1]) / (self.degrees + (outside * outside).sum(axis=1))
+
+    def _prepare(self, sets: Sets) -> Side:
+        scales = self._scales(sets.vectors)
+        return Side(sets.add_up((sets.vectors - self.mean_) @ self.projection_ * scales[:, None]), sets.add_up(scales))
+
+    def _on_device(self, side: Side) -> Array:
+        """Rows of a, then b, then the set's own log evidence."""
+
+        def rows() -> Array:
+            precisions = 1 + side.weights[:, None] * self.gains_
+            evidence = (side.vectors**2 / precisions - np.log(precisions)).sum(axis=1) / 2
+            return device.xp.asarray(np.column_stack([side.vectors, side.weights, evidence]))
+
+        device = current().device
+        return side.derived(device, rows)
+
+    def _pairs(self, enroll: Side, test: Side, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        device = current().device
+        gains = device.xp.asarray(self.gains_)
+        return by_blocks(partial(device.kernels.pair_evidence, self._on_device(enroll), self._on_device(test), gains), i, j)
+
+    def _fill(self, scores: Array, enroll: Side, test: Side) -> None:
+        i, j = np.indices(scores.shape, np.int32).reshape(2, -1)
+        scores[...] = current().device.put(self._pairs(enroll, test, i, j).reshape(scores.shape))

@@ -1,0 +1,52 @@
+"""EM for x = μ + ε, with a speaker's μ ~ N(0, B) and each recording's ε ~ N(0, W).
+
+This is at once exact Joint Bayesian EM and Kaldi's PLDA training. In the basis Φ that makes W = I and B = diag(ψ),
+a speaker with n vectors of mean u has the posterior μ ~ N(g·u, g/n), where g = nψ/(1 + nψ).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from voxbayes.backend.sets import SpeakerStats
+from voxbayes.compute import linalg, parallel
+
+_FLOOR = 1e-7  # of the mean variance: keeps W invertible where the vectors do not vary
+
+
+class Covariances(NamedTuple):
+    within: np.ndarray
+    between: np.ndarray
+
+
+def centred(stats: SpeakerStats) -> tuple[np.ndarray, SpeakerStats]:
+    """The mean of the speakers' means, and the statistics about it with a floor under the scatter."""
+    mean = stats.means.mean(axis=0)
+    values, directions = np.linalg.eigh(stats.scatter)
+    floor = _FLOOR * (values.mean() + stats.counts.sum() * stats.means.var(axis=0).mean())
+    return mean, SpeakerStats(stats.counts, stats.means - mean, (directions * values.clip(floor)) @ directions.T)
+
+
+def moments(stats: SpeakerStats) -> Covariances:
+    """A start close to the optimum: the unbiased W, and the covariance of the means."""
+    return Covariances(stats.scatter / (stats.counts - 1).sum(), stats.means.T @ stats.means / len(stats.counts))
+
+
+def em_step(model: Covariances, stats: SpeakerStats) -> tuple[Covariances, float]:
+    """The next covariances, and the log likelihood of these per vector."""
+    psi, basis = linalg.diagonalize(*model)
+
+    def speakers(rows: slice) -> tuple[np.ndarray, np.ndarray, float]:
+        n, u = stats.counts[rows, None], stats.means[rows] @ basis
+        shrink = 1 / (1 + n * psi)  # 1 − g
+        voices, residuals = u * (1 - shrink), u * shrink * np.sqrt(n)
+        between = voices.T @ voices + np.diag(psi * shrink.sum(axis=0))
+        within = residuals.T @ residuals + np.diag(psi * (n * shrink).sum(axis=0))
+        return within, between, (n * u * u * shrink).sum() - np.log(shrink).sum()
+
+    within, between, misfit = parallel.total(speakers, parallel.blocks(len(stats.counts), 512))
+    back, total = model.within @ basis, stats.counts.sum()  # Φ⁻ᵀ = WΦ
+    misfit += ((stats.scatter @ basis) * basis).sum()
+    log_likelihood = -(misfit / total + np.linalg.slogdet(2 * np.pi * model.within)[1]) / 2
+    within, between = (stats.scatter + back @ within @ back.T) / total, back @ between @ back.T / len(stats.counts)
+    return Covariances(linalg.symmetric(within), linalg.symmetric(between)), log_likelihood

@@ -1,0 +1,130 @@
+"""Vectors in groups: the segments of enrolment models, or the recordings of training speakers."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from voxbayes.compute import parallel
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.ids import categorize
+from voxbayes.errors import InputError
+
+log = logging.getLogger(__name__)
+NO_SPEAKER = "-"
+
+
+@dataclass(frozen=True)
+class Sets:
+    """Set s is counts[s] consecutive rows of `vectors`."""
+
+    vectors: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, data: Any) -> Self:
+        """From a matrix with one vector per set, or from a list with one matrix per set."""
+        if isinstance(data, cls):
+            return data
+        if isinstance(data, list | tuple):
+            matrices = [np.atleast_2d(matrix) for matrix in data]
+            return cls(Embeddings(np.concatenate(matrices)).vectors, np.array([len(matrix) for matrix in matrices]))
+        vectors = (data if isinstance(data, Embeddings) else Embeddings(np.atleast_2d(data))).vectors
+        return cls(vectors, np.ones(len(vectors), np.intp))
+
+    @classmethod
+    def grouped(cls, vectors: np.ndarray, group: np.ndarray) -> Self:
+        return cls(vectors[np.argsort(group, kind="stable")], np.bincount(group))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.counts) - self.counts
+
+    @property
+    def owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def add_up(self, rows: np.ndarray) -> np.ndarray:
+        """Sum anything that has a row per vector over each set."""
+        return rows if len(rows) == len(self) else np.add.reduceat(rows, self.starts, axis=0)
+
+    def average(self, rows: np.ndarray) -> np.ndarray:
+        return rows if len(rows) == len(self) else (self.add_up(rows).T / self.counts.astype(rows.dtype)).T
+
+    def means(self) -> np.ndarray:
+        return self.average(self.vectors)
+
+
+class SpeakerStats(NamedTuple):
+    """All that a Gaussian model needs to know of labelled vectors, in float64."""
+
+    counts: np.ndarray  # (K,)
+    means: np.ndarray  # (K, D)
+    scatter: np.ndarray  # (D, D), about each speaker's own mean
+
+    @classmethod
+    def of(cls, vectors: np.ndarray, speakers: np.ndarray, learner: object) -> Self:
+        """`speakers` are codes from 0 to K − 1. `learner` is named if there is nothing to learn."""
+        from scipy.sparse import csr_array
+
+        if obstacle := speaker_obstacle(vectors, speakers):
+            name = type(learner).__name__
+            raise InputError(f"{name} cannot be trained, because {obstacle}. Check the labels, or score by cosine.")
+        order, counts = np.argsort(speakers, kind="stable"), np.bincount(speakers)
+        origin = vectors[:: 1 + len(vectors) // 1000].mean(axis=0)  # subtracted, so that no digits cancel below
+
+        def block(rows: slice) -> tuple[int, np.ndarray, np.ndarray]:
+            owners, centred = speakers[order[rows]], np.subtract(vectors[order[rows]], origin, dtype=np.float64)
+            members = csr_array((np.ones(len(owners)), (owners - owners[0], np.arange(len(owners)))))
+            return owners[0], members @ centred, centred.T @ centred
+
+        sums, scatter = np.zeros((len(counts), len(origin))), np.zeros((len(origin), len(origin)))
+        for first, block_sums, block_scatter in parallel.imap(block, parallel.blocks(len(vectors), 4096)):
+            sums[first : first + len(block_sums)] += block_sums
+            scatter += block_scatter
+        weighted = sums / np.sqrt(counts)[:, None]
+        return cls(counts, sums / counts[:, None] + origin, scatter - weighted.T @ weighted)
+
+    @property
+    def within(self) -> np.ndarray:
+        return self.scatter / self.counts.sum()
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.counts @ self.means / self.counts.sum()
+
+    @property
+    def between(self) -> np.ndarray:
+        """The covariance of the speakers' means, each weighted by its count."""
+        weighted = (self.means - self.mean) * np.sqrt(self.counts / self.counts.sum())[:, None]
+        return weighted.T @ weighted
+
+
+def speaker_obstacle(vectors: np.ndarray, speakers: np.ndarray) -> str | None:
+    """Why these speakers cannot show how voices vary, if they cannot."""
+    if speakers.max() == 0:
+        return "there is only one training speaker"
+    if speakers.max() + 1 == len(speakers):
+        return "no training speaker has two recordings"
+    firsts = np.unique(speakers, return_index=True)[1][speakers]
+    if all(np.array_equal(vectors[rows], vectors[firsts[rows]]) for rows in parallel.blocks(len(vectors), 4096)):
+        return "each training speaker's vectors are all the same"
+    return None
+
+
+def labelled_only(data: Embeddings) -> Embeddings:
+    """Without the rows whose speaker is `-`, which marks them as left out on purpose."""
+    if "speaker" not in data.facts or not (marked := data.facts["speaker"] == NO_SPEAKER).any():
+        return data
+    if marked.all():
+        raise InputError(f"every speaker is {NO_SPEAKER!r}, which leaves nothing to train on.")
+    log.info(f"Leaving out {marked.sum():,} recordings whose speaker is {NO_SPEAKER!r}.")
+    return data.take(~marked)
+
+
+def speaker_codes(data: Embeddings) -> np.ndarray:
+    return categorize(data.facts.complete("speaker")).codes

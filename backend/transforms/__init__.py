@@ -1,0 +1,1 @@
+"""Steps that map vectors to vectors."""

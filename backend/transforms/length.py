@@ -1,0 +1,29 @@
+"""Length normalisation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxbayes.backend.transforms.base import Transform
+from voxbayes.data.embeddings import Embeddings
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64))
+
+
+def unit_rows(vectors: np.ndarray, length: float = 1) -> np.ndarray:
+    """Each row at this length. A row of zeros has no direction, and stays as it is."""
+    norms = lengths(vectors)
+    return vectors * (length / np.where(norms > 1e-30, norms, np.inf)).astype(vectors.dtype)[:, None]
+
+
+@dataclass(eq=False)
+class LengthNorm(Transform):
+    """Scale each vector to length √d, as Kaldi does, so that its elements have unit mean square."""
+
+    def _fit(self, data: Embeddings) -> None:
+        """There is nothing to learn."""
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        return unit_rows(vectors, np.sqrt(vectors.shape[1]))

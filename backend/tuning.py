@@ -1,0 +1,200 @@
+"""Choosing what the user left open, by the minCllr of trials that training did not see.
+
+Held-out training speakers set the shrinkage and the transforms. Unlabelled vectors then set the adaptation, and
+their clusters stand in for target-domain speakers. Dev trials, if there are any, may overrule all of that.
+"""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voxbayes.backend.adaptation import COVARIANCE_METHODS, Adaptation
+from voxbayes.backend.chain import Chain, EnrollmentMode
+from voxbayes.backend.clustering.speakers import SpeakerClustering
+from voxbayes.backend.drawing import caveats, testable_speakers
+from voxbayes.backend.folds import LEAST_SPEAKERS, Dev, make_folds
+from voxbayes.backend.metrics.curve import Curve
+from voxbayes.backend.metrics.measures import check_both_classes
+from voxbayes.backend.normalization import Normalization
+from voxbayes.backend.scorers.base import Scorer
+from voxbayes.backend.scorers.gaussian import GaussianScorer, JointBayesian
+from voxbayes.backend.transforms.base import Transform
+from voxbayes.backend.transforms.names import describe_transforms
+from voxbayes.compute import parallel
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.errors import InputError
+
+_WITHIN = (0.0, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+_BETWEEN = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
+_MARGIN = 0.002  # the relative gain that a step must bring
+_TARGET_MARGIN = 0.02  # on the target domain, which has few speakers or inferred ones
+_LEAST_SILHOUETTE = 0.1  # clusters that are looser than this are not speakers
+_LEAST_UNLABELED = 100
+_CLUSTERED = 50_000
+
+
+class Choice(NamedTuple):
+    transforms: tuple[Transform, ...]
+    within: float | None
+    between: float | None
+    adaptation: str
+    normalization: str
+
+
+@dataclass(eq=False)
+class Problem:
+    """The data and the fixed settings, from which any choice can be trained."""
+
+    train: Embeddings
+    scorer: Scorer
+    adaptation: Adaptation
+    normalization: Normalization
+    enrollment: EnrollmentMode
+    unlabeled: Embeddings | None = None
+    cohort: Embeddings | None = None
+    clusters: np.ndarray | None = None
+    _trained: dict[Any, Chain] = field(default_factory=dict, init=False)
+
+    def chain(self, choice: Choice) -> Chain:
+        """Shrinkage acts only when scoring, so choices that differ by it alone share one training."""
+        if (key := (choice.transforms, choice.adaptation)) not in self._trained:
+            adaptation = self.adaptation.clone(method=choice.adaptation)
+            self._trained[key] = Chain.train(choice.transforms, self.scorer, self.train, adaptation, self.unlabeled, self.clusters)
+        scorer, normalization = self._trained[key].scorer, None
+        if isinstance(scorer, JointBayesian):
+            scorer = copy(scorer).set_params(within_shrinkage=choice.within, between_shrinkage=choice.between)
+        if choice.normalization != "none":
+            labelled = self.normalization.cohort == "speakers"
+            cohort = self.cohort or (self.unlabeled if self.unlabeled and not labelled else self.train)
+            normalization = self.normalization.clone(method=choice.normalization).fit(cohort)
+        return Chain(self._trained[key].transforms, scorer, normalization, self.enrollment)
+
+    def cost(self, choice: Choice, dev: Dev) -> float:
+        try:
+            chain = self.chain(choice)
+        except InputError:  # a fold too poor to train on speaks for no choice; the final training reports real faults
+            return 1.0
+        return Curve.of(chain.score(*dev).values, dev.key.labels).min_cllr()
+
+
+def climb(
+    start: Choice, axes: Mapping[str, Sequence[Any]], judges: Sequence[tuple[Problem, Dev]], margin: float
+) -> tuple[Choice, float, float]:
+    """Change one setting at a time while that helps. Returns the choice, its cost, and the cost of the start."""
+    costs: dict[Choice, float] = {}
+
+    def cost(choice: Choice) -> float:
+        if choice not in costs:
+            costs[choice] = float(np.mean(parallel.run(lambda judge: judge[0].cost(choice, judge[1]), judges)))
+        return costs[choice]
+
+    best, before = start, None
+    while best != before:
+        before = best
+        for name, values in axes.items():
+            while True:
+                at = values.index(getattr(best, name))
+                near = values[max(at - 1, 0) : at + 2] if name in ("within", "between") else values
+                step = min((best._replace(**{name: value}) for value in near), key=cost)
+                if cost(step) >= (1 - margin) * cost(best):
+                    break
+                best = step
+    return best, cost(best), cost(start)
+
+
+def choose(
+    problem: Problem, transforms: Sequence[tuple[Transform, ...]], dev: Dev | None, seed: int
+) -> tuple[Choice, list[str]]:
+    """The choice among these chains of transforms and all open settings, and the reasons for it."""
+    scorer, reasons = problem.scorer, list[str]()
+    fixed = (scorer.within_shrinkage, scorer.between_shrinkage) if isinstance(scorer, JointBayesian) else (0.0, 0.0)
+    axes: dict[str, Sequence[Any]] = {
+        name: grid for name, grid, value in zip(("within", "between"), (_WITHIN, _BETWEEN), fixed, strict=True) if value is None
+    }
+    shrinkage_axes = dict(axes)
+    axes |= {"transforms": transforms} if len(transforms) > 1 else {}
+    within, between = (0.75 if value is None else value for value in fixed)
+    choice = Choice(transforms[0], within, between, "none", "none")
+
+    if axes and (folds := make_folds(problem.train, seed)):
+        judges = [(replace(problem, train=problem.train.take(rest)), held_out) for rest, held_out in folds]
+        choice, cost, _ = climb(choice, axes, judges, _MARGIN)
+        plain = choice._replace(transforms=transforms[0], within=1.0, between=1.0)
+        held = sum(len(testable_speakers(fold.held_out.embeddings.facts)) for fold in folds)
+        reasons.append(
+            f"On {held} held-out training speakers, {_describe(choice)} gave the lowest minCllr: {cost:.4f}, against "
+            f"{climb(plain, {}, judges, 0)[1]:.4f} at full shrinkage, which ranks trials as cosine does."
+        )
+        reasons += [f"In those trials {caveat}." for caveat in caveats(problem.train.facts)]
+    elif shrinkage_axes:
+        choice = choice._replace(**dict.fromkeys(shrinkage_axes, 1.0))
+        reasons.append(f"Full shrinkage, since under {LEAST_SPEAKERS} speakers give target trials to choose another by.")
+
+    methods = _adaptations(problem, choice, reasons)
+    choice = choice._replace(adaptation=methods[0])
+    if choice.adaptation == "clusters" and shrinkage_axes and problem.unlabeled and problem.clusters is not None:
+        clustered = Embeddings(problem.unlabeled.vectors, speaker=problem.clusters)
+        if folds := make_folds(clustered, seed):
+            judges = [
+                (replace(problem, unlabeled=clustered.take(rest), clusters=problem.clusters[rest]), held_out)
+                for rest, held_out in folds
+            ]
+            choice = _revise(choice, shrinkage_axes, judges, "held-out clusters", reasons)
+
+    wanted = problem.normalization.method
+    choice = choice._replace(normalization=wanted if wanted != "auto" else "as" if problem.cohort else "none")
+    if dev:
+        check_both_classes(dev.key.labels)
+        axes = ({"adaptation": methods} if len(methods) > 1 else {}) | axes
+        if wanted == "auto" and not problem.cohort and isinstance(scorer, JointBayesian):
+            axes["normalization"] = ("none", "as")
+        if axes:
+            choice = _revise(choice, axes, [(problem, dev)], "the dev trials", reasons)
+    return choice, reasons
+
+
+def _revise(
+    choice: Choice, axes: Mapping[str, Sequence[Any]], judges: Sequence[tuple[Problem, Dev]], where: str, reasons: list[str]
+) -> Choice:
+    better, cost, before = climb(choice, axes, judges, _TARGET_MARGIN)
+    change = f"{_describe(better)} lowered minCllr from {before:.4f} to {cost:.4f}"
+    reasons.append(f"On {where}, {change if better != choice else f'no other setting clearly beat minCllr {cost:.4f}'}.")
+    return better
+
+
+def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[str]:
+    """The methods to consider, the default first. Clusters the unlabelled vectors if one of them needs that."""
+    method, unlabeled = problem.adaptation.method, problem.unlabeled
+    if unlabeled is None:
+        if method not in ("auto", "none"):
+            raise InputError(f"{method} adaptation needs unlabelled vectors. Give them with --unlabeled.")
+        return ["none"]
+    if method == "auto" and not isinstance(problem.scorer, GaussianScorer):
+        return ["center"]
+    if method == "auto" and len(unlabeled) < _LEAST_UNLABELED:
+        enough = len(unlabeled) >= _LEAST_UNLABELED // 5
+        reasons.append(f"{len(unlabeled)} unlabelled vectors are too few to learn {'more than a' if enough else 'even a'} mean from.")
+        return ["center", "none"] if enough else ["none"]
+    if method not in ("auto", "clusters"):
+        return [method]
+    if len(unlabeled) > _CLUSTERED:
+        problem.unlabeled = unlabeled = unlabeled.take(np.random.default_rng(0).permutation(len(unlabeled))[:_CLUSTERED])
+    chain = problem.chain(choice._replace(adaptation="center"))
+    vectors = chain.transform(unlabeled.vectors)
+    found = SpeakerClustering(problem.adaptation.speakers).fit(chain.scorer.voices(vectors) if isinstance(chain.scorer, GaussianScorer) else vectors)
+    problem.clusters = found.labels_
+    summary = f"The {len(unlabeled):,} unlabelled vectors form {found.labels_.max() + 1:,} clusters of silhouette {found.silhouette_:.2f}"
+    if method == "clusters" or problem.adaptation.speakers or found.silhouette_ >= _LEAST_SILHOUETTE:
+        reasons.append(f"{summary}, which are taken as speakers.")
+        return ["clusters"] if method == "clusters" else ["clusters", "center", "coral", "coral+", "kaldi"]
+    reasons.append(f"{summary}: under {_LEAST_SILHOUETTE}, too loose to be speakers.")
+    return ["center", "coral", *(name for name in COVARIANCE_METHODS if name != "clusters")]
+
+
+def _describe(choice: Choice) -> str:
+    parts = [f"shrinkage {choice.within:g} within and {choice.between:g} between", f"after {describe_transforms(choice.transforms)}"]
+    parts += [f"with {name} {value}" for name, value in zip(choice._fields[3:], choice[3:], strict=True) if value != "none"]
+    return " ".join(parts)

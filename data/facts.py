@@ -1,0 +1,146 @@
+"""The table of facts that travels with every record."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.ids import Categories, as_text, categorize, locate, repeated
+from voxbayes.data.stored import Stored
+from voxbayes.errors import InputError, some
+
+NUMERIC = ("duration", "start", "end")  # the columns of a list that are read as numbers; all others stay text
+
+
+class Facts(Stored):
+    """One row per id. A column is text (missing: "") or numbers (missing: NaN)."""
+
+    def __init__(self, ids: Any, /, **columns: Any) -> None:
+        self.columns = {"id": as_text(ids)} | {name: _column(name, values) for name, values in columns.items()}
+        for name, values in self.columns.items():
+            if values.shape != self.ids.shape:
+                raise InputError(f"the column {name!r} has {len(values):,} values for {len(self):,} ids.")
+        if twice := repeated(self.ids):
+            raise InputError(f"ids must be unique, but {some(twice)} occur more than once. Rename or drop the repeats.")
+
+    @classmethod
+    def unchecked(cls, columns: dict[str, np.ndarray]) -> Self:
+        facts = cls.__new__(cls)
+        facts.columns = columns
+        return facts
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Any]) -> Self:
+        return cls(columns["id"], **{name: values for name, values in columns.items() if name != "id"})
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.columns["id"]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise InputError(f"there is no {name!r} column, only {some(self, 20)}. Join one with --labels.")
+        return self.columns[name]
+
+    def __repr__(self) -> str:
+        return f"Facts({len(self):,} rows: {', '.join(self)})"
+
+    def known(self, name: str) -> np.ndarray:
+        """Which rows have a value in this column."""
+        return ~_is_missing(self[name]) if name in self else np.zeros(len(self), bool)
+
+    def complete(self, name: str) -> np.ndarray:
+        """A column that must have a value in every row."""
+        if (gaps := _is_missing(self[name])).any():
+            raise InputError(f"no {name} is known for {some(self.ids[gaps])}. Add it to the list or with --labels.")
+        return self[name]
+
+    def categories(self, name: str) -> Categories:
+        return categorize(as_text(self.complete(name)))
+
+    def numbers(self, name: str) -> np.ndarray:
+        return _as_numbers(name, self.complete(name))
+
+    def take(self, rows: Any) -> Self:
+        return self.unchecked({name: values[rows] for name, values in self.columns.items()})
+
+    def assign(self, **columns: Any) -> Self:
+        return self.unchecked(self.columns | {name: _column(name, values) for name, values in columns.items()})
+
+    def without(self, *names: str) -> Self:
+        return self.unchecked({name: values for name, values in self.columns.items() if name not in names})
+
+    def join(self, *tables: "Facts") -> Self:
+        """These rows with the tables' columns, by id. A table's value wins where it has one."""
+        columns = dict(self.columns)
+        for table in tables:
+            rows = locate(self.ids, table.ids)
+            for name, values in table.without("id").columns.items():
+                old = columns.get(name, _missing(values, len(self)))
+                old, values = _alike(old, values)
+                columns[name] = np.where((rows >= 0) & table.known(name)[rows], values[rows], old)
+        return self.unchecked(columns)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Facts"]) -> "Facts":
+        examples = {name: values for part in parts for name, values in part.columns.items()}
+        columns = {
+            name: np.concatenate(_alike(*(part.columns.get(name, _missing(example, len(part))) for part in parts)))
+            for name, example in examples.items()
+        }
+        return cls.from_columns(columns)
+
+    def by_group(self, ids: np.ndarray, group: np.ndarray) -> "Facts":
+        """One row per group of rows: durations add up, other numbers average, and text stays where all rows agree."""
+        counts, first = np.bincount(group), np.unique(group, return_index=True)[1]
+        columns = {"id": ids}
+        for name, values in self.without("id").columns.items():
+            if values.dtype == object:
+                columns[name] = np.where(np.bincount(group, values != values[first][group]) > 0, "", values[first])
+            else:
+                columns[name] = np.bincount(group, values) / (1 if name == "duration" else counts)
+        return self.unchecked(columns)
+
+    def to_node(self) -> Node:
+        return Node("Facts", arrays=dict(self.columns))
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        return cls.from_columns(node.arrays)
+
+
+def _column(name: str, values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    return _as_numbers(name, array) if array.dtype.kind == "f" or name in NUMERIC else as_text(array)
+
+
+def _as_numbers(name: str, values: np.ndarray) -> np.ndarray:
+    try:
+        return values.astype(np.float64)
+    except ValueError as error:
+        raise InputError(f"the column {name!r} must hold numbers ({error}).") from None
+
+
+def _is_missing(values: np.ndarray) -> np.ndarray:
+    return values == "" if values.dtype == object else np.isnan(values)
+
+
+def _missing(like: np.ndarray, length: int) -> np.ndarray:
+    return np.full(length, "", object) if like.dtype == object else np.full(length, np.nan)
+
+
+def _alike(*columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The columns as text if any of them is."""
+    if len({column.dtype for column in columns}) == 1:
+        return columns
+    return tuple(np.where(_is_missing(column), "", as_text(column)) for column in columns)

@@ -1,0 +1,1 @@
+"""Every file layout that voxbayes reads or writes."""

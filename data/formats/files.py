@@ -1,0 +1,62 @@
+"""Opening and replacing files, with errors that name them."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from voxbayes.errors import InputError, about
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[Path]:
+    """Any failure to read inside the block becomes an InputError that names the file."""
+    with about(path):
+        try:
+            yield Path(path)
+        except FileNotFoundError as error:
+            raise InputError("no such file. Check the path.") from error
+        except OSError as error:
+            raise InputError(f"cannot be read ({error.strerror or error}).") from error
+
+
+def first_bytes(path: PathLike, count: int = 4096) -> bytes:
+    with reading(path) as source, source.open("rb") as file:
+        if not file.seekable():
+            raise InputError("is a pipe, and voxbayes reads its inputs more than once. Save it as a file.")
+        return file.read(count)
+
+
+def is_hdf5(path: PathLike) -> bool:
+    return first_bytes(path, 8) == b"\x89HDF\r\n\x1a\n"
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A temporary name that takes the place of `path` once the block succeeds: readers see the old file or the new."""
+    if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout, which must not be renamed over
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{target.name[:200]}.{secrets.token_hex(4)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())  # a network file system may report a full disk only now
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{path}: cannot be written ({cause}). Any earlier file of that name is intact.") from error
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")

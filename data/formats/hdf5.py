@@ -1,0 +1,139 @@
+"""Trees as HDF5 files: a node is a group with the attributes `kind`, `version` and `settings`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import h5py
+import numpy as np
+
+from voxbayes.compute.parallel import blocks
+from voxbayes.data.formats import limits
+from voxbayes.data.formats.files import PathLike, is_hdf5, reading, replacing
+from voxbayes.data.formats.tree import Node
+from voxbayes.errors import InputError
+
+VERSION = 1
+_ON_DEMAND = {"Stats"}  # kinds whose arrays may not fit in memory
+_COPY_BYTES = 64 << 20
+_CHUNK_BYTES = 1 << 20
+_MAX_DEPTH = 12
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[h5py.File]:
+    """Open for reading without locks, which network file systems lack; files are replaced, never changed."""
+    with reading(path):
+        if not is_hdf5(path):
+            raise InputError("is not an HDF5 file. Give a file that voxbayes or SIDEKIT wrote.")
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                yield file
+        except InputError:
+            raise
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
+            raise InputError(f"is damaged, cut short or lacks a part ({error}). Make or copy it again.") from error
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A dataset that stays on disk until a range of its rows is asked for."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with opened(self.path) as file:
+            return file[self.name][rows]
+
+
+def member(group: h5py.Group, name: str) -> Any:
+    """A group or dataset, provided that it lies in this file: a link must not bring in a reader's other files."""
+    if name not in group:
+        raise InputError(f"lacks the dataset or group {name!r}.")
+    found = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group[name]
+    if found is None or (isinstance(found, h5py.Dataset) and (found.external or found.is_virtual)):
+        raise InputError(f"{name!r} points to another file. Copy its data into this one.")
+    return found
+
+
+def read_array(group: h5py.Group, name: str, *, on_demand: bool = False) -> Any:
+    """A dataset as an array; text of either HDF5 kind becomes Python strings."""
+    dataset, path = member(group, name), Path(group.file.filename)
+    limits.check_array(name, dataset.shape, dataset.dtype.itemsize, path.stat().st_size, in_memory=not on_demand)
+    if h5py.check_string_dtype(dataset.dtype):
+        return np.array([text.decode() for text in dataset[()].ravel().tolist()], dtype=object)
+    if dataset.dtype.kind not in "biuf":
+        raise InputError(f"{name!r} holds neither numbers nor text.")
+    if on_demand:
+        return StoredRows(path.resolve(), dataset.name, dataset.shape, dataset.dtype)
+    return np.asarray(dataset[()], dataset.dtype.newbyteorder("="))
+
+
+def write_array(group: h5py.Group, name: str, array: Any) -> None:
+    if not isinstance(array, np.ndarray):
+        _write_rows(group, name, array)
+        return
+    if array.dtype == object:
+        array = np.array([text.encode() for text in array], dtype=bytes)
+    group.create_dataset(name, data=array, fletcher32=array.ndim > 0 and array.size > 0)
+
+
+def _write_rows(group: h5py.Group, name: str, rows: Any) -> None:
+    row_bytes = int(np.prod(rows.shape[1:])) * rows.dtype.itemsize
+    chunk = (min(len(rows), max(1, _CHUNK_BYTES // row_bytes)), *rows.shape[1:])
+    dataset = group.create_dataset(name, rows.shape, rows.dtype, chunks=chunk, fill_time="never")
+    for block in blocks(len(rows), max(1, _COPY_BYTES // row_bytes)):
+        dataset[block] = rows[block]
+
+
+@contextmanager
+def created(path: PathLike) -> Iterator[h5py.File]:
+    # Through a Python file, a full disk is an OSError; libver 1.10 puts checksums on the file's own structure.
+    with (
+        replacing(path) as temporary,
+        temporary.open("wb+", buffering=0) as raw,
+        h5py.File(raw, "w", libver=("v110", "v110"), track_order=True, rdcc_nbytes=0) as file,
+    ):
+        yield file
+
+
+def write_tree(path: PathLike, node: Node) -> None:
+    def write(group: h5py.Group, node: Node) -> None:
+        group.attrs["kind"] = np.bytes_(node.kind)
+        group.attrs["version"] = VERSION
+        group.attrs["settings"] = np.bytes_(json.dumps(node.settings))
+        for name, array in node.arrays.items():
+            write_array(group, quote(name, safe=" "), array)
+        for name, child in node.children.items():
+            write(group.create_group(name, track_order=True), child)
+
+    with created(path) as file:
+        write(file, node)
+
+
+def read_group(group: h5py.Group, depth: int = 0) -> Node:
+    def text(name: str, default: str) -> str:
+        value = group.attrs.get(name, default)
+        return value.decode() if isinstance(value, bytes) else str(value)
+
+    if depth > _MAX_DEPTH:
+        raise InputError("has groups that contain themselves: the file is damaged.")
+    if (version := int(group.attrs.get("version", VERSION))) > VERSION:
+        raise InputError(f"has format version {version}, and this voxbayes reads up to {VERSION}. Upgrade voxbayes.")
+    node = Node(text("kind", ""), dict(json.loads(text("settings", "{}"))))
+    for name in group:
+        if isinstance(found := member(group, name), h5py.Group):
+            node.children[name] = read_group(found, depth + 1)
+        else:
+            node.arrays[unquote(name)] = read_array(group, name, on_demand=node.kind in _ON_DEMAND)
+    return node

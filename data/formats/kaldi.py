@@ -1,0 +1,207 @@
+"""Kaldi's binary and text objects, and archives of them. Nothing here unpickles, and no command runs unasked."""
+
+import mmap
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from voxbayes.compute.linalg import triangle, untriangle
+from voxbayes.data.formats.audio import command_output, refuse_command
+from voxbayes.data.formats.corpus import beside
+from voxbayes.data.formats.files import PathLike, reading, replacing
+from voxbayes.data.formats.table import read_keyed_lines
+from voxbayes.errors import InputError, some
+
+_TOKEN = re.compile(rb"\s*(\S{1,4096})[ \t\r\n]?")
+_TEXT_ARRAY = re.compile(rb"\s*\[([^\]]*)\]")
+_PRECISION = {"F": np.dtype("<f4"), "D": np.dtype("<f8")}
+
+
+class Reader:
+    """Reads objects in turn from the bytes of a file. Every declared size is checked against what is left."""
+
+    def __init__(self, data: bytes | mmap.mmap, position: int = 0) -> None:
+        self.data, self.position, self.binary = data, position, False
+
+    @classmethod
+    def open(cls, path: Path) -> "Reader":
+        with path.open("rb") as file:
+            if not path.stat().st_size:
+                raise InputError("is empty.")
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return cls(data, 3 if data[:3] == b"\xef\xbb\xbf" else 0)
+
+    def damaged(self, cause: str) -> InputError:
+        return InputError(f"at byte {self.position:,}, {cause}: the file is damaged, cut short or not Kaldi's.")
+
+    def begin(self) -> "Reader":
+        """Read the mark that starts a binary object."""
+        self.binary = self.data[self.position : self.position + 2] == b"\0B"
+        self.position += 2 * self.binary
+        return self
+
+    def peek(self) -> str:
+        """The next token, or "" at the end."""
+        found = _TOKEN.match(self.data, self.position)
+        return found[1].decode(errors="replace") if found else ""
+
+    def token(self, expected: str | None = None) -> str:
+        found = _TOKEN.match(self.data, self.position)
+        with suppress(UnicodeDecodeError):
+            if found and (token := found[1].decode()) == (expected or token):
+                self.position = found.end()
+                return token
+        raise self.damaged(f"expected {expected or 'a name'}")
+
+    def raw(self, dtype: np.dtype | str, *shape: int) -> np.ndarray:
+        count, dtype = int(np.prod(shape, dtype=object)), np.dtype(dtype)
+        if min(shape) < 0 or count * dtype.itemsize > len(self.data) - self.position:
+            raise self.damaged(f"an array of shape {shape} does not fit")
+        start, self.position = self.position, self.position + count * dtype.itemsize
+        return np.frombuffer(self.data, dtype, count, start).reshape(shape)
+
+    def number(self, kind: str = "i") -> float:
+        """An integer ("i") or a real number ("f")."""
+        if not self.binary:
+            try:
+                return (int if kind == "i" else float)(self.token())
+            except ValueError:
+                raise self.damaged("expected a number") from None
+        if (size := int(self.raw("u1", 1)[0])) not in (4, 8):
+            raise self.damaged("expected a number")
+        return self.raw(f"<{kind}{size}", 1)[0].item()
+
+    def array(self) -> np.ndarray:
+        """A vector or a matrix; a packed triangle comes back as the whole symmetric matrix."""
+        if not self.binary:
+            return self._text_array()
+        tag = self.token()
+        if tag in ("CM", "CM2", "CM3"):
+            return self._compressed(tag)
+        if not re.fullmatch("[FD][VMP]", tag):
+            raise self.damaged("expected a vector or a matrix of real numbers")
+        shape = [int(self.number()) for _ in range(2 if tag[1] == "M" else 1)]
+        if tag[1] != "P":
+            return self.raw(_PRECISION[tag[0]], *shape)
+        size = max(shape[0], 0)
+        return self.raw(_PRECISION[tag[0]], size * (size + 1) // 2)[untriangle(size)].reshape(size, size)
+
+    def _text_array(self) -> np.ndarray:
+        if not (found := _TEXT_ARRAY.match(self.data, self.position)):
+            raise self.damaged("expected numbers in square brackets")
+        try:
+            values = np.array(found[1].split(), dtype=np.float64)
+        except ValueError:
+            raise self.damaged("something in square brackets is not a number") from None
+        self.position = found.end()
+        if b"\n" not in found[1]:
+            return values
+        widths = [width for line in found[1].splitlines() if (width := len(line.split()))]
+        if len(set(widths)) <= 1:
+            return values.reshape(len(widths), max(widths, default=0))
+        if widths != list(range(1, len(widths) + 1)):
+            raise self.damaged("the rows of a matrix differ in length")
+        return values[untriangle(len(widths))].reshape(len(widths), -1)
+
+    def _compressed(self, tag: str) -> np.ndarray:
+        (least, span), (rows, columns) = self.raw("<f4", 2).tolist(), self.raw("<i4", 2).tolist()
+        if not np.isfinite(least + span):
+            raise self.damaged("a compressed matrix has no finite range")
+        if tag != "CM":
+            dtype, top = ("<u2", 65535) if tag == "CM2" else ("u1", 255)
+            return least + span / top * self.raw(dtype, rows, columns)
+        quartiles = least + span / 65535 * self.raw("<u2", columns, 4)
+        codes = self.raw("u1", columns, rows)
+        weights = np.stack([np.interp(np.arange(256), [0, 64, 192, 255], unit) for unit in np.eye(4)])
+        return np.take_along_axis(quartiles @ weights, codes, axis=1).T
+
+
+class Writer:
+    def __init__(self, binary: bool) -> None:
+        self.binary, self.parts = binary, [b"\0B" if binary else b""]
+
+    def token(self, token: str) -> "Writer":
+        self.parts.append(f"{token} ".encode())
+        return self
+
+    def number(self, value: float) -> "Writer":
+        if not self.binary:
+            return self.token(repr(value))
+        self.parts.append(struct.pack("<Bi", 4, value) if isinstance(value, int) else struct.pack("<Bd", 8, value))
+        return self
+
+    def array(self, array: np.ndarray, precision: str = "F", *, packed: bool = False) -> "Writer":
+        array = array.astype(_PRECISION[precision])
+        if self.binary:
+            self.token(precision + ("P" if packed else "VM"[array.ndim - 1]))
+            for size in array.shape[: 1 if packed else 2]:
+                self.number(size)
+            self.parts.append((array.ravel()[triangle(len(array))] if packed else array).tobytes())
+        else:
+            rows = [" ".join(row[: k + 1 if packed else None]) for k, row in enumerate(np.atleast_2d(array).astype(str))]
+            self.parts.append((" [" + "".join(("\n  " if array.ndim == 2 else " ") + row for row in rows) + " ]\n").encode())
+        return self
+
+    def bytes(self) -> bytes:
+        return b"".join(self.parts)
+
+
+def read_archive(path: PathLike, *, run_commands: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+    """The keys and arrays of an archive, or of the archives that an .scp file points into."""
+    with reading(path) as source:
+        if source.suffix.lower() == ".scp":
+            yield from _read_script(source, run_commands)
+            return
+        reader = Reader.open(source)
+        data, header, size, array = reader.data, b"", 0, np.empty(0)
+        while found := _TOKEN.match(data, reader.position):
+            key, start = reader.token(), found.end()
+            if header and data[start : start + len(header)] == header and start + size <= len(data):
+                # Laid out like the entry before, as embeddings are: skip the parsing.
+                array, reader.position = np.frombuffer(data, array.dtype, array.size, start + len(header)), start + size
+            else:
+                array, size = reader.begin().array(), reader.position - start
+                header = data[start : start + 10] if reader.binary and array.ndim == 1 else b""
+            yield key, array
+
+
+def _read_script(path: Path, run_commands: bool) -> Iterator[tuple[str, np.ndarray]]:
+    table, archives = read_keyed_lines(path), dict[str, Reader]()
+    for row, (key, entry) in enumerate(zip(table.text(0), table.text(1), strict=True)):
+        try:
+            if entry.endswith("|"):
+                if not run_commands:
+                    raise refuse_command(entry)
+                yield key, Reader(command_output(entry)).begin().array()
+                continue
+            name, _, offset = entry.rpartition(":") if re.search(r":\d{1,18}$", entry) else (entry, "", "0")
+            with reading(name):
+                if name not in archives:
+                    archives[name] = Reader.open(Path(beside(path, name)))
+                array = Reader(archives[name].data, int(offset)).begin().array()
+            yield key, array.copy()
+            if len(archives) > 64:  # each holds a file open
+                del archives[next(iter(archives))]
+        except InputError as error:
+            raise table.error(row, str(error)) from None
+
+
+def write_archive(
+    path: PathLike, entries: Iterable[tuple[str, np.ndarray]], *, binary: bool = True, script: PathLike | None = None
+) -> None:
+    """Write an archive and, if `script` is given, the .scp file that points into it."""
+    lines, archive = [], Path(path).absolute()
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        for key, array in entries:
+            if len(key.split()) != 1:
+                raise InputError(f"{path}: Kaldi's ids cannot hold spaces, as {some([key])} does. Write .npz or .h5.")
+            file.write(f"{key} ".encode())
+            lines.append(f"{key} {archive}:{file.tell()}\n")
+            file.write(Writer(binary).array(array).bytes())
+    if script:
+        with replacing(script) as temporary:
+            temporary.write_text("".join(lines), encoding="utf-8")

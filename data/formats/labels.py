@@ -1,0 +1,71 @@
+"""Tables of facts by id: with a header, or Kaldi's utt2spk, spk2utt, utt2dur and their like."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from voxbayes.data.facts import NUMERIC, Facts
+from voxbayes.data.formats.files import PathLike
+from voxbayes.data.formats.table import Table, is_number, read_table
+from voxbayes.data.formats.table_writer import write_columns
+from voxbayes.data.ids import with_side
+from voxbayes.errors import InputError, about, some
+
+_SPELLINGS = {
+    "id": ("id", "utt", "utt_id", "utterance", "utterance_id", "segmentid", "segment_id", "segment"),
+    "path": ("path", "file", "filename", "file_name", "filepath", "file_path", "wav", "audio"),
+    "speaker": ("speaker", "speaker_id", "speakerid", "spk", "spk_id", "subject_id"),
+    "session": ("session", "session_id"),
+    "gender": ("gender", "sex"),
+    "duration": ("duration", "dur"),
+}
+HEADER = (*(name for names in _SPELLINGS.values() for name in names), "side")
+
+
+def columns_of(table: Table) -> dict[str, np.ndarray]:
+    """A table's columns under our names, with durations and times as numbers and NIST's side folded into the id."""
+    names = dict(enumerate(table.names))
+    for name, spellings in _SPELLINGS.items():
+        if (k := table.find(spellings)) is not None:
+            names[k] = name
+
+    def column(k: int, name: str) -> np.ndarray:
+        if name in NUMERIC:
+            return table.numbers(k, optional=True)
+        return table.ids(k).values() if name in ("id", "path") else table.text(k)
+
+    columns = {name: column(k, name) for k, name in names.items() if name}
+    if "gender" in columns:
+        columns["gender"] = np.array([value.lower() for value in columns["gender"]], dtype=object)
+    if "id" not in columns and "path" in columns:
+        columns["id"] = columns["path"]
+    if "id" not in columns:
+        raise table.error(-1, f"the header {some(table.spelled or [])} needs a column named id.")
+    if "side" in columns:
+        columns["id"] = with_side(columns["id"], columns["side"])
+    return columns
+
+
+def read_labels(path: PathLike) -> Facts:
+    """Facts by id. Without a header, the file's name says what the second column is (utt2spk, utt2dur, utt2lang)."""
+    with about(path):
+        name = Path(path).name.lower()
+        if "spk2utt" in name:
+            table = read_table(path, ragged=True)
+            return Facts(table.text(1), speaker=table.text(0))
+        table = read_table(path, HEADER, first_cell=_SPELLINGS["id"])
+        if table.spelled:
+            return Facts.from_columns(columns_of(table)).without("path")
+        if len(table.columns) != 2:
+            raise InputError("has more than two columns but no header. Add a first line such as: id speaker duration")
+        named = re.search(r"utt2([a-z]+)", name)
+        decimals = is_number(table.columns[1]).all() and not all(map(str.isdigit, table.text(1)))
+        column = named[1] if named else "dur" if decimals or "dur" in name else "spk"
+        if column == "dur":
+            return Facts(table.ids(0).values(), duration=table.numbers(1))
+        return Facts(table.ids(0).values(), **{"speaker" if column == "spk" else column: table.ids(1).values()})
+
+
+def write_labels(path: PathLike, facts: Facts) -> None:
+    write_columns(path, facts.without("side").columns)  # the side is already part of the id

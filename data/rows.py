@@ -1,0 +1,48 @@
+"""Rows picked from several arrays, in memory or on disk, that are read only when sliced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rows:
+    sources: tuple[Any, ...]
+    positions: np.ndarray  # in the sources laid end to end
+    row_shape: tuple[int, ...]
+    dtype = np.dtype(np.float32)
+
+    @classmethod
+    def of(cls, source: Any, row_shape: tuple[int, ...] | None = None) -> Self:
+        if isinstance(source, cls):
+            return replace(source, row_shape=row_shape or source.row_shape)
+        source = source if hasattr(source, "shape") else np.asarray(source)
+        return cls((source,), np.arange(len(source)), row_shape or tuple(source.shape[1:]))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Rows"]) -> Self:
+        offsets = np.cumsum([0, *(sum(map(len, part.sources)) for part in parts)])
+        positions = np.concatenate([part.positions + offset for part, offset in zip(parts, offsets, strict=False)])
+        return cls(tuple(source for part in parts for source in part.sources), positions, parts[0].row_shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.row_shape)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, positions=self.positions[rows])
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        """Each run of neighbouring rows is one read."""
+        positions, starts = self.positions[rows], np.cumsum([0, *map(len, self.sources)])
+        source = np.searchsorted(starts, positions, side="right") - 1
+        local = positions - starts[source]
+        edges = [0, *np.flatnonzero((np.diff(local) != 1) | (np.diff(source) != 0)) + 1, len(local)]
+        runs = [self.sources[source[a]][local[a] : local[b - 1] + 1].reshape(-1, *self.row_shape) for a, b in pairwise(edges)]
+        return np.asarray(runs[0] if len(runs) == 1 else np.concatenate(runs), self.dtype)

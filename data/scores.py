@@ -1,0 +1,83 @@
+"""One score per trial."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from voxbayes.data.facts import Facts
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.stored import Stored
+from voxbayes.data.trials import Trials
+from voxbayes.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Stored):
+    """`raw` holds the scores before normalisation, and `source` the fingerprint of the model that gave them.
+
+    `calibrated` says whether the values are natural-log likelihood ratios; a text file does not tell.
+    """
+
+    trials: Trials
+    values: np.ndarray
+    raw: np.ndarray | None = None
+    source: str | None = None
+    calibrated: bool | None = None
+
+    def __post_init__(self) -> None:
+        if any(column is not None and column.shape != self.trials.i.shape for column in (self.values, self.raw)):
+            raise InputError(f"there are {len(self.values):,} scores for {len(self.trials):,} trials.")
+        if not (finite := np.isfinite(self.values)).all():
+            names = self.trials.names(np.flatnonzero(~finite))
+            raise InputError(f"the scores of {names} are NaN or infinite. Score those trials again.")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        return f"Scores({self.trials!r})"
+
+    def take(self, rows: Any) -> Self:
+        raw = None if self.raw is None else self.raw[rows]
+        return replace(self, trials=self.trials.take(rows), values=self.values[rows], raw=raw)
+
+    def labelled(self, *tables: Facts) -> Self:
+        return replace(self, trials=self.trials.labelled(*tables))
+
+    def on(self, trials: Trials) -> Self:
+        """The scores of these trials, joined by id: in their order, with their labels and the facts of both lists."""
+        if trials is self.trials:
+            trials.check_unique("the trial list")
+            return self
+        self.trials.check_unique("the scores")
+        rows, models, segments = self.trials.find(trials)
+        if isinstance(rows, np.ndarray):
+            trials.check_unique("the trial list")
+            if (missing := np.flatnonzero(rows < 0)).size:
+                raise InputError(
+                    f"{len(missing):,} of {len(trials):,} trials have no score: {trials.names(missing)}. "
+                    "Score the whole list, with the enrolment id before the test id."
+                )
+            if extra := len(self) - len(trials):
+                log.info(f"{extra:,} scores belong to no trial of the list, and are not used.")
+
+        def merged(ours: Facts, found: np.ndarray, theirs: Facts) -> Facts:
+            return ours.take(found).assign(id=theirs.ids).join(theirs)
+
+        enroll = merged(self.trials.enroll, models, trials.enroll)
+        joined = replace(trials, enroll=enroll, test=merged(self.trials.test, segments, trials.test))
+        return replace(self, trials=joined, values=self.values[rows], raw=None if self.raw is None else self.raw[rows])
+
+    def to_node(self) -> Node:
+        arrays = {"values": self.values} | ({} if self.raw is None else {"raw": self.raw})
+        settings = {"source": self.source, "calibrated": self.calibrated}
+        return Node("Scores", settings, arrays, {"trials": self.trials.to_node()})
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        source, calibrated = node.settings.get("source"), node.settings.get("calibrated")
+        return cls(Trials._build(node.children["trials"]), node.arrays["values"], node.arrays.get("raw"), source, calibrated)

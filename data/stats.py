@@ -1,0 +1,68 @@
+"""Baum-Welch statistics."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from voxbayes.data.facts import Facts
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.record import Record
+from voxbayes.data.rows import Rows
+from voxbayes.errors import InputError, some
+
+
+class Stats(Record):
+    """`zeroth` is Σ_t γ_tc, (recordings, components); `first` is Σ_t γ_tc·x_t, (recordings, components, features).
+
+    Neither is centred or whitened. Loaded statistics stay on disk until `read`. `ubm` is the stored form of the
+    UBM that aligned them, if known.
+    """
+
+    def __init__(self, zeroth: Any, first: Any, ids: Any = None, ubm: Node | None = None) -> None:
+        self.zeroth, first = Rows.of(zeroth), Rows.of(first)
+        self.facts = ids if isinstance(ids, Facts) else Facts(range(len(first)) if ids is None else ids)
+        self.ubm = ubm
+        count, components = (*self.zeroth.shape, 0)[:2]
+        flat = len(first.shape) == 2 and components and first.shape[1] % components == 0
+        self.first = Rows.of(first, (components, first.shape[1] // components)) if flat else first
+        if len(self.first.shape) != 3 or self.first.shape[:2] != self.zeroth.shape or not 0 < count == len(self.facts):
+            raise InputError(
+                f"{len(self.facts):,} ids, zeroth-order statistics of shape {self.zeroth.shape} and first-order of "
+                f"{first.shape} do not fit: the shapes are (ids, components) and (ids, components, features)."
+            )
+
+    def read(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        zeroth, first = self.zeroth[rows], self.first[rows]
+        with np.errstate(invalid="ignore", over="ignore"):
+            finite = np.isfinite(zeroth.sum(axis=1) + first.reshape(len(first), -1) @ np.ones(first[0].size, np.float32))
+        for bad, fault in (
+            (~finite, "hold NaN or infinity"),
+            ((zeroth < 0).any(axis=1), "have negative counts"),
+            (~zeroth.any(axis=1), "count no frames, so they hold no speech"),
+        ):
+            if bad.any():
+                raise InputError(f"the statistics of {some(self.ids[rows][bad])} {fault}. Make them again or drop them.")
+        return zeroth, first
+
+    def take(self, rows: Any) -> Self:
+        record = super().take(rows)
+        record.zeroth, record.first = self.zeroth.take(rows), self.first.take(rows)
+        return record
+
+    @classmethod
+    def concat(cls, parts: Sequence["Stats"]) -> "Stats":
+        ubms = {part.ubm.fingerprint(): part.ubm for part in parts if part.ubm}
+        if len(ubms) > 1 or len({part.first.row_shape for part in parts}) > 1:
+            raise InputError("these statistics come from different UBMs. Make them all with one.")
+        zeroth, first = Rows.concat([part.zeroth for part in parts]), Rows.concat([part.first for part in parts])
+        return cls(zeroth, first, Facts.concat([part.facts for part in parts]), next(iter(ubms.values()), None))
+
+    def to_node(self) -> Node:
+        children = {"facts": self.facts.to_node()} | ({"ubm": self.ubm} if self.ubm else {})
+        return Node("Stats", {}, {"zeroth": self.zeroth, "first": self.first}, children)
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        facts = Facts.from_columns(node.children["facts"].arrays)
+        return cls(node.arrays["zeroth"], node.arrays["first"], facts, node.children.get("ubm"))

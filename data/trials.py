@@ -1,0 +1,170 @@
+"""Trials, keys and enrolment lists."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from voxbayes.data.facts import Facts
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.ids import Categories, as_text, categorize, locate
+from voxbayes.data.stored import Stored
+from voxbayes.errors import InputError, some
+
+_NO_ID = Facts([""])
+
+
+@dataclass(frozen=True, eq=False)
+class Trials(Stored):
+    """Trial k compares row i[k] of `enroll` with row j[k] of `test`. With `target`, the list is a key.
+
+    `conditions` are the list's other columns, and `header` its names for the two sides.
+    """
+
+    enroll: Facts
+    test: Facts
+    i: np.ndarray
+    j: np.ndarray
+    target: np.ndarray | None = None
+    conditions: Mapping[str, Categories] = field(default_factory=dict)
+    header: tuple[str, str] = ("modelid", "segmentid")
+
+    def __post_init__(self) -> None:
+        if not len(self.i):
+            raise InputError("holds no trials.")
+        columns = [self.j, *([] if self.target is None else [self.target]), *(c.codes for c in self.conditions.values())]
+        if any(column.shape != self.i.shape for column in columns):
+            raise InputError("the columns of the trial list differ in length.")
+        for rows, side in () if self.is_anonymous else ((self.i, self.enroll), (self.j, self.test)):
+            if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(side):
+                raise InputError("a trial points outside its table of ids.")
+
+    @classmethod
+    def from_ids(cls, enroll: Any, test: Any, target: Any = None, **conditions: Any) -> Self:
+        """From one enrolment id, test id and, optionally, true or false per trial."""
+        (i, models), (j, segments) = categorize(as_text(enroll)), categorize(as_text(test))
+        columns = {name: categorize(as_text(values)) for name, values in conditions.items()}
+        return cls(Facts(models), Facts(segments), i, j, None if target is None else as_labels(target), columns)
+
+    @classmethod
+    def anonymous(cls, target: np.ndarray) -> Self:
+        """A key that is only its labels, for scores that come as a plain array."""
+        rows = np.broadcast_to(np.int32(0), target.shape)
+        return cls(_NO_ID, _NO_ID, rows, rows, target)
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.enroll is _NO_ID
+
+    def __len__(self) -> int:
+        return len(self.i)
+
+    def __repr__(self) -> str:
+        return f"Trials({len(self):,} over {len(self.enroll):,} models and {len(self.test):,} test segments)"
+
+    @property
+    def sided(self) -> bool:
+        return "side" in self.conditions
+
+    @property
+    def labels(self) -> np.ndarray:
+        if self.target is None:
+            raise InputError("the trial list has no labels. Give a key, which marks each trial target or nontarget.")
+        return self.target
+
+    def names(self, rows: np.ndarray) -> str:
+        """Some of these trials, for a message."""
+        first = rows[:8]
+        more = f" and {len(rows) - len(first):,} more" if len(rows) > len(first) else ""
+        pairs = self.enroll.ids[self.i[first]] + " " + self.test.ids[self.j[first]]
+        return some([f"row {row}" for row in first] if self.is_anonymous else pairs) + more
+
+    def take(self, rows: Any) -> Self:
+        target = None if self.target is None else self.target[rows]
+        conditions = {name: column.take(rows) for name, column in self.conditions.items()}
+        return replace(self, i=self.i[rows], j=self.j[rows], target=target, conditions=conditions)
+
+    def labelled(self, *tables: Facts) -> Self:
+        return replace(self, enroll=self.enroll.join(*tables), test=self.test.join(*tables))
+
+    def pair_codes(self) -> np.ndarray:
+        return self.i.astype(np.int64) * len(self.test) + self.j
+
+    def check_unique(self, what: str) -> None:
+        if self.is_anonymous:
+            return
+        codes = self.pair_codes()
+        codes.sort()
+        if (twice := codes[1:][codes[1:] == codes[:-1]]).size:
+            rows = np.flatnonzero(np.isin(self.pair_codes(), twice))
+            rows = rows[np.unique(self.pair_codes()[rows], return_index=True)[1]]
+            raise InputError(f"trials occur more than once in {what}: {self.names(rows)}. Keep one of each.")
+
+    def find(self, wanted: "Trials") -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
+        """Where each wanted trial, model and test segment stands in this list, or −1."""
+        models = locate(wanted.enroll.ids, self.enroll.ids)
+        segments = locate(wanted.test.ids, self.test.ids, sided=wanted.sided)
+        i, j = models.astype(np.int32)[wanted.i], segments.astype(np.int32)[wanted.j]
+        if np.array_equal(i, self.i) and np.array_equal(j, self.j):
+            return slice(None), models, segments
+        codes, sought = self.pair_codes(), np.where((i < 0) | (j < 0), -1, i.astype(np.int64) * len(self.test) + j)
+        order, sought_order = np.argsort(codes), np.argsort(sought)  # sorted queries keep the search in cache
+        rows = np.empty(len(wanted), np.intp)
+        rows[sought_order] = order[np.searchsorted(codes[order], sought[sought_order]).clip(max=len(codes) - 1)]
+        return np.where(codes[rows] == sought, rows, -1), models, segments
+
+    def to_node(self) -> Node:
+        arrays = {"i": self.i, "j": self.j} | ({} if self.target is None else {"target": self.target.astype(np.uint8)})
+        children = {"enroll": self.enroll.to_node(), "test": self.test.to_node()}
+        for k, (name, column) in enumerate(self.conditions.items()):
+            children[f"condition{k}"] = Node("Condition", {"name": name}, column._asdict())
+        return Node("Trials", {"header": list(self.header)}, arrays, children)
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        enroll, test = (Facts.from_columns(node.children[side].arrays) for side in ("enroll", "test"))
+        target = as_labels(node.arrays["target"]) if "target" in node.arrays else None
+        parts = [child for child in node.children.values() if child.kind == "Condition"]
+        conditions = {part.settings["name"]: Categories(**part.arrays) for part in parts}
+        header = tuple(node.settings.get("header", cls.header))
+        return cls(enroll, test, node.arrays["i"], node.arrays["j"], target, conditions, header)
+
+
+def as_labels(values: Any) -> np.ndarray:
+    labels = np.asarray(values)
+    if labels.dtype != bool and (labels.dtype.kind not in "iuf" or ((labels != 0) & (labels != 1)).any()):
+        raise InputError("labels must be true or 1 for a target trial, and false or 0 for a non-target.")
+    return labels.astype(bool, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Enrollment(Stored):
+    """Row k says that segments[k] belongs to models[k]."""
+
+    models: np.ndarray
+    segments: np.ndarray
+    sided: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.models) == len(self.segments):
+            raise InputError("an enrolment list needs at least one model, and a segment in every row.")
+        pairs = self.models + " " + self.segments
+        if len(set(pairs)) < len(pairs):
+            codes, levels = categorize(pairs)
+            raise InputError(f"the enrolment list repeats {some(levels[np.bincount(codes) > 1])}. Keep one of each.")
+
+    @classmethod
+    def of(cls, models: "Enrollment | Mapping[str, Sequence[str]]") -> "Enrollment":
+        """From a mapping of each model to its segments."""
+        if isinstance(models, Enrollment):
+            return models
+        pairs = [(model, one) for model, many in models.items() for one in ([many] if isinstance(many, str) else many)]
+        return cls(as_text([model for model, _ in pairs]), as_text([segment for _, segment in pairs]))
+
+    def to_node(self) -> Node:
+        return Node("Enrollment", {"sided": self.sided}, {"models": self.models, "segments": self.segments})
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        return cls(node.arrays["models"], node.arrays["segments"], node.settings.get("sided", False))

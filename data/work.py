@@ -1,0 +1,66 @@
+"""The folder in which a long job keeps what it has finished, so that it can resume after a kill."""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from voxbayes.data.formats.detect import read_node
+from voxbayes.data.formats.files import PathLike
+from voxbayes.data.formats.hdf5 import write_tree
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.stored import Stored
+
+log = logging.getLogger(__name__)
+
+
+def stamp(*inputs: object) -> str:
+    """A name that changes whenever any input does."""
+    parts = [part.fingerprint if isinstance(part, Stored) else repr(part) for part in inputs]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    path: Path
+
+    def save(self, arrays: dict[str, np.ndarray]) -> None:
+        write_tree(self.path, Node("Checkpoint", arrays=arrays))
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def load(self) -> dict[str, np.ndarray]:
+        log.info("Resuming from the last finished iteration.")
+        return read_node(self.path).arrays
+
+
+@dataclass(frozen=True)
+class Work:
+    """Everything in the folder is named by a stamp of its inputs, so a stale piece is never used."""
+
+    folder: Path
+
+    def path(self, *inputs: object) -> Path:
+        return self.folder / f"{stamp(*inputs)}.h5"
+
+    def checkpoint(self, *inputs: object) -> CheckpointFile:
+        return CheckpointFile(self.path(*inputs))
+
+
+@contextmanager
+def work_folder(output: PathLike) -> Iterator[Work]:
+    """A hidden folder beside the output, removed once the block succeeds."""
+    folder = Path(output).absolute().with_name(f".{Path(output).name}.work")
+    try:
+        yield Work(folder)
+    except BaseException:
+        with suppress(OSError):
+            folder.rmdir()  # only if nothing was finished
+        raise
+    shutil.rmtree(folder, ignore_errors=True)

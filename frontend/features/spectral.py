@@ -1,0 +1,112 @@
+"""Log-mel filterbanks and MFCCs, as Kaldi (without dither) or python_speech_features computes them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from voxbayes.compute import parallel
+from voxbayes.compute.device import Array
+from voxbayes.compute.resources import current
+from voxbayes.data.model import Count, Fraction, Model, NonNegative, Positive
+from voxbayes.errors import InputError
+
+_FULL_SCALE = 32768  # both tools work on 16-bit integers
+_BLOCK = 192  # frames whose spectra stay in a core's cache
+
+
+@dataclass(eq=False)
+class Spectral(Model):
+    kind: Literal["mfcc", "fbank"] = "mfcc"
+    convention: Literal["kaldi", "psf"] = "kaldi"
+    rate: Count = 16000
+    frame_ms: Positive = 25
+    shift_ms: Positive = 10
+    snip_edges: bool = False
+    window: Literal["povey", "hann", "hamming", "rectangular"] = "povey"
+    preemphasis: Fraction = 0.97
+    mels: Count = 30
+    low_hz: NonNegative = 20
+    high_hz: Positive = 7600
+    cepstra: Count = 24
+    lifter: NonNegative = 22
+    energy: bool = True  # log energy in place of C0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.low_hz < self.high_hz <= self.rate / 2:
+            raise InputError(f"the band from low_hz to high_hz must lie under {self.rate / 2:g} Hz, half the rate.")
+        if self.kind == "mfcc" and self.cepstra > self.mels:
+            raise InputError(f"cepstra ({self.cepstra}) cannot exceed mels ({self.mels}).")
+        if min(self._samples(self.frame_ms), self._samples(self.shift_ms)) < 2:
+            raise InputError("frame_ms and shift_ms are in milliseconds, and must span two samples or more.")
+
+    def analyse(self, samples: np.ndarray) -> tuple[Array, Array]:
+        """The (frames, coefficients) and each frame's log energy, on the current device."""
+        device = current().device
+        xp, psf = device.xp, self.convention == "psf"
+        length, shift = self._samples(self.frame_ms), self._samples(self.shift_ms)
+        signal = device.put(self._padded(samples, length, shift)) * _FULL_SCALE
+        window, filters, cosines = map(device.put, self._cached_matrices)
+        floor = float(np.finfo(np.float64 if psf else np.float32).eps)
+
+        def block(frames: slice) -> tuple[Array, Array]:
+            part = signal[frames.start * shift : (frames.stop - 1) * shift + length]
+            emphasis = 0.0 if psf else float(self.preemphasis)
+            power, energy = device.kernels.power_spectra(part, shift, window, self._fft_size, emphasis, not psf)
+            return power @ filters, xp.sum(power, axis=1) / self._fft_size if psf else energy
+
+        count = 1 + (signal.shape[0] - length) // shift
+        parts = [block(frames) for frames in parallel.blocks(count, _BLOCK * device.tile_scale)]
+        mel, energy = (xp.log(xp.maximum(xp.concat(part), floor)) for part in zip(*parts, strict=True))
+        if self.kind == "fbank":
+            return mel, energy
+        cepstra = mel @ cosines
+        if self.energy:
+            cepstra[:, 0] = energy
+        return cepstra, energy
+
+    def _samples(self, milliseconds: float) -> int:
+        return int(self.rate * milliseconds / 1000 + (0.5 if self.convention == "psf" else 0))
+
+    @property
+    def _fft_size(self) -> int:
+        size = 1 << (self._samples(self.frame_ms) - 1).bit_length()
+        return max(size, 512) if self.convention == "psf" else size
+
+    def _padded(self, samples: np.ndarray, length: int, shift: int) -> np.ndarray:
+        """The signal extended so that frame t starts at sample t·shift."""
+        if len(samples) < length:
+            raise InputError(f"has {len(samples)} samples, too few for one frame, so it holds no speech.")
+        if self.convention == "psf":
+            emphasised = np.append(samples[:1], samples[1:] - self.preemphasis * samples[:-1])
+            return np.pad(emphasised, (0, -(len(samples) - length) % shift))
+        if self.snip_edges:
+            return samples
+        count, before = max(1, (len(samples) + shift // 2) // shift), length // 2 - shift // 2
+        mirrored = np.concatenate([samples[: max(before, 0)][::-1], samples[max(-before, 0) :], samples[: -length - 1 : -1]])
+        return mirrored[: (count - 1) * shift + length]
+
+    @cached_property
+    def _cached_matrices(self) -> tuple[np.ndarray, ...]:
+        length = self._samples(self.frame_ms)
+        windows = {"povey": np.hanning(length) ** 0.85, "hann": np.hanning(length), "hamming": np.hamming(length)}
+        order = np.arange(self.cepstra)
+        cosines = np.cos(np.pi / self.mels * np.outer(np.arange(self.mels) + 0.5, order))
+        cosines *= np.sqrt(np.where(order, 2, 1) / self.mels)
+        if self.lifter:
+            cosines *= 1 + self.lifter / 2 * np.sin(np.pi * order / self.lifter)
+        matrices = windows.get(self.window, np.ones(length)), self._filters(), cosines
+        return tuple(np.ascontiguousarray(matrix, np.float32) for matrix in matrices)
+
+    def _filters(self) -> np.ndarray:
+        """(FFT bins, mels): triangles, evenly spaced in mel."""
+        size = self._fft_size
+        if self.convention == "psf":
+            from python_speech_features import get_filterbanks
+
+            return get_filterbanks(self.mels, size, self.rate, self.low_hz, self.high_hz).T / size
+        bins = np.log1p(np.fft.rfftfreq(size, 1 / self.rate) / 700)
+        edges, step = np.linspace(np.log1p(self.low_hz / 700), np.log1p(self.high_hz / 700), self.mels + 2, retstep=True)
+        return np.maximum(0, 1 - np.abs(bins[:, None] - edges[1:-1]) / step)

@@ -1,0 +1,168 @@
+"""The universal background model, and the Baum-Welch statistics that it gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Self
+
+import numpy as np
+
+from voxbayes.compute import parallel, progress
+from voxbayes.compute.device import Array
+from voxbayes.compute.em import Checkpoint, run_em
+from voxbayes.compute.resources import current
+from voxbayes.data.model import Count, Fraction, Model, Natural
+from voxbayes.data.stats import Stats
+from voxbayes.data.utterances import Utterances
+from voxbayes.data.work import Work
+from voxbayes.errors import InputError
+from voxbayes.frontend import recordings
+from voxbayes.frontend.features.pipeline import Features
+from voxbayes.frontend.ivector.mixture import Aligner, Mixture, em_step, split
+from voxbayes.frontend.recordings import Skipped
+
+_GROWTH_FRAMES = 300  # per component, while the mixture grows
+_GROWTH_ITERATIONS = 4
+_LEAST_FRAMES = 5  # per component
+
+
+@dataclass(eq=False)
+class UBM(Model):
+    """A Gaussian mixture, grown by splitting and then refined on up to `frames_per_component` frames each."""
+
+    components: Count = 512
+    covariance: Literal["diagonal", "full"] = "diagonal"
+    iterations: Count = 4
+    frames_per_component: Count = 1500
+    preselect: Natural = 20  # with full covariances; 0 aligns by their diagonals alone
+    min_posterior: Fraction = 0.025
+    features: Features | None = None  # by default, the preset for the audio's sample rate
+    seed: Natural = 0
+
+    def fit(
+        self, data: Utterances | np.ndarray, *, checkpoint: Checkpoint | None = None, skipped: Skipped | None = None
+    ) -> Self:
+        """Train on audio, or on a (frames, features) array. With `skipped`, bad recordings are noted there."""
+        rng, wanted = np.random.default_rng(self.seed), self.components * self.frames_per_component
+        self.features_ = self.features
+        if isinstance(data, Utterances):
+            self.features_ = self.features or Features.for_audio(data)
+            data = _sample_frames(data, self.features_, wanted, rng, skipped)
+        frames = _checked(data)
+        if len(frames) < _LEAST_FRAMES * self.components:
+            raise InputError(
+                f"{len(frames):,} frames of speech are too few for {self.components} components. "
+                "Add audio, or lower ubm.components."
+            )
+        frames = frames[rng.permutation(len(frames))[:wanted]]  # any first part is then a fair sample
+        sample = frames[:100_000].astype(np.float64)
+        variances = np.maximum(sample.var(axis=0), 1e-8 * sample.var(axis=0).max() or 1)
+        frames = current().device.put(frames)
+        step = partial(em_step, variances=variances, preselect=self.preselect)
+
+        mixture = Mixture(np.ones(1), sample.mean(axis=0, keepdims=True), variances[None])
+        sizes = [-(-self.components >> shift) for shift in reversed(range((self.components - 1).bit_length()))]
+        with progress.task("Growing the UBM", sum(size**2 for size in sizes)) as advance:
+            for size in [] if checkpoint and checkpoint.exists() else sizes:
+                part = frames[: min(max(_GROWTH_FRAMES * size, 20_000), frames.shape[0]), :]
+                mixture, _ = run_em(partial(step, frames=part, full=False), split(mixture, size, rng), _GROWTH_ITERATIONS)
+                advance(size**2)
+        refine = partial(step, frames=frames, full=self.covariance == "full")
+        mixture, self.log_likelihoods_ = run_em(refine, mixture, self.iterations, checkpoint=checkpoint, label="UBM")
+        self.weights_, self.means_, self.covariances_ = mixture
+        return self
+
+    @property
+    def mixture(self) -> Mixture:
+        self.require_fitted()
+        return Mixture(self.weights_, self.means_, self.covariances_)
+
+    @property
+    def front_end(self) -> Features:
+        self.require_fitted()
+        if self.features_ is None:
+            raise InputError(
+                "this UBM does not say which features it was trained on, so it cannot read audio. "
+                "Give statistics, or name the features: voxbayes convert ... --set features.preset=kaldi-16k"
+            )
+        return self.features_
+
+    def aligner(self) -> Aligner:
+        if getattr(self, "_cached_aligner", None) is None or self._cached_aligner.device is not current().device:
+            self._cached_aligner: Aligner = Aligner(self.mixture, self.preselect)
+        return self._cached_aligner
+
+    def score(self, frames: np.ndarray) -> float:
+        """The mean log likelihood of these frames."""
+        frames = _checked(frames, self.mixture.means.shape[1])
+        return self.aligner().sums(current().device.put(frames), 0)[2] / len(frames)
+
+    def transform(
+        self,
+        data: Utterances | Sequence[np.ndarray],
+        *,
+        work: Work | None = None,
+        skipped: Skipped | None = None,
+        label: str | None = "Statistics",
+    ) -> Stats:
+        """The statistics of each recording, or of each (frames, features) array. With `work`, they go to disk."""
+        if isinstance(data, Utterances):
+            return recordings.in_shards(
+                Stats, self.shard_stats, data, self.front_end, model=self, label=label, work=work, skipped=skipped
+            )
+        zeroth, first, align = self._rows(len(data))
+        put, size = current().device.put, first.shape[2]
+        parallel.run(lambda row: align(row, put(_checked(data[row], size))), range(len(data)))
+        return Stats(zeroth, first, ubm=self.to_node())
+
+    def shard_stats(self, utterances: Utterances, advance: progress.Advance) -> Stats | None:
+        """The statistics of the usable recordings among a few, in memory."""
+        zeroth, first, align = self._rows(len(utterances))
+        usable, facts = recordings.each(utterances, self.front_end, align, advance)
+        rows = slice(None) if usable.all() else usable
+        return Stats(zeroth[rows], first[rows], facts, self.to_node()) if usable.any() else None
+
+    def _rows(self, count: int) -> tuple[np.ndarray, np.ndarray, Callable[[int, Array], None]]:
+        """Room for the statistics of `count` recordings, and the function that fills one row."""
+        aligner = self.aligner()
+        zeroth, first = np.empty((count, self.components), np.float32), np.empty((count, *self.means_.shape), np.float32)
+
+        def align(row: int, frames: Array) -> None:
+            zeroth[row], first[row], _ = aligner.sums(frames, self.min_posterior)
+
+        return zeroth, first, align
+
+
+def _checked(frames: np.ndarray, size: int | None = None) -> np.ndarray:
+    frames = np.asarray(frames, np.float32)
+    if frames.ndim != 2 or not frames.size or frames.shape[1] != (size or frames.shape[1]):
+        raise InputError(f"frames must have the shape (frames, {size or 'features'}), not {frames.shape}.")
+    if not np.isfinite([frames.min(), frames.max()]).all():
+        raise InputError(f"frame {np.isfinite(frames).all(axis=1).argmin()} holds NaN or infinity.")
+    return frames
+
+
+def _sample_frames(
+    utterances: Utterances, features: Features, wanted: int, rng: np.random.Generator, skipped: Skipped | None
+) -> np.ndarray:
+    """About `wanted` frames from recordings in random order. A long one gives a share only, so that many are heard."""
+    shuffled, to_host = utterances.take(rng.permutation(len(utterances))), current().device.to_host
+    share = max(wanted // min(len(utterances), 1000), 1) * 2
+    parts: dict[int, np.ndarray] = {}
+
+    def keep(first: int, row: int, frames: Array) -> None:
+        parts[first + row] = to_host(frames)[:: -(-frames.shape[0] // share)].copy()
+
+    with progress.task("Features", wanted) as advance:
+        count = 0
+        for rows in parallel.blocks(len(shuffled), 128):
+            shard = shuffled.take(rows)
+            usable, _ = recordings.each(shard, features, partial(keep, rows.start), lambda done: None)
+            if not usable.all():
+                recordings.report_bad(utterances if skipped is None else shard.take(~usable), features, skipped)
+            advance(gained := sum(len(parts.get(row, ())) for row in range(rows.start, rows.stop)))
+            if (count := count + gained) >= wanted:
+                break
+    if not parts:
+        recordings.report_bad(utterances, features, None)
+    return np.concatenate([parts[row] for row in sorted(parts)])

@@ -1,0 +1,139 @@
+"""The arithmetic of total variability: a recording's supervector is m + Tw, with w ~ N(0, I).
+
+Given statistics N_c and F_c, w has precision P = I + Σ_c N_c·T_cᵀΣ_c⁻¹T_c and mean P⁻¹ Σ_c T_cᵀΣ_c⁻¹(F_c − N_c·m_c).
+Each T_cᵀΣ_c⁻¹T_c is kept as a packed triangle, so that the precisions of a whole batch are one float32 product.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from voxbayes.compute import linalg, parallel
+from voxbayes.compute.device import Array
+from voxbayes.compute.products import add_product, deep_product, wide_product
+from voxbayes.compute.resources import current
+from voxbayes.errors import InputError
+
+Batch: TypeAlias = tuple[np.ndarray, np.ndarray]  # zeroth (B, C) and first (B, C, F)
+
+_COMPONENT_BLOCK = 8
+_SOLVE_BLOCK = 16
+_RIDGE = 1e-3  # in frames: holds a component that drew no frames where it was
+
+
+class Subspace(NamedTuple):
+    means: np.ndarray  # (C, F)
+    loadings: np.ndarray  # (C, F, R), float32
+
+
+def times_precision(covariances: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Σ_c⁻¹·columns[c], for diagonal or full covariances."""
+    return columns / covariances[:, :, None] if covariances.ndim == 2 else np.linalg.inv(covariances) @ columns
+
+
+class Posterior:
+    """A subspace made ready for the current device."""
+
+    def __init__(self, subspace: Subspace, covariances: np.ndarray) -> None:
+        self.device = device = current().device
+        xp, (components, size, rank) = device.xp, subspace.loadings.shape
+        self.projection = xp.empty((components * size, rank), dtype=xp.float32)  # Σ⁻¹T
+        self.offsets = xp.empty((components, rank), dtype=xp.float32)  # m_cᵀΣ_c⁻¹T_c
+        self.grams = xp.empty((components, rank * (rank + 1) // 2), dtype=xp.float32)
+        triangle = xp.asarray(linalg.triangle(rank))
+
+        def prepare(block: slice) -> None:
+            weighted = times_precision(covariances[block], subspace.loadings[block])
+            self.offsets[block, :] = device.put((subspace.means[block, None] @ weighted)[:, 0])
+            weighted = device.put(weighted)
+            self.projection[block.start * size : block.stop * size, :] = xp.reshape(weighted, (-1, rank))
+            grams = device.put(subspace.loadings[block]).mT @ weighted
+            self.grams[block, :] = xp.take(xp.reshape(grams, (-1, rank * rank)), triangle, axis=1)
+
+        parallel.run(prepare, parallel.blocks(components, _COMPONENT_BLOCK * device.tile_scale))
+
+    def infer(self, zeroth: Array, first: Array, *, moments: bool) -> tuple[Array, Array, float]:
+        """E[w], the packed E[wwᵀ] if asked for, and the part of the log likelihood that depends on T."""
+        xp, kernels = self.device.xp, self.device.kernels
+        linear = deep_product(first, self.projection) - zeroth @ self.offsets
+        packed = wide_product(zeroth, self.grams)
+        blocks = parallel.blocks(zeroth.shape[0], _SOLVE_BLOCK * self.device.tile_scale)
+        solved = parallel.run(lambda rows: kernels.solve_packed(packed[rows, :], linear[rows, :], moments), blocks)
+        means = xp.concat([mean for mean, _ in solved])
+        objective = (float(xp.sum(means * linear, dtype=xp.float64)) - sum(part for _, part in solved)) / 2
+        if not np.isfinite(objective):
+            raise InputError("the statistics give no i-vector: they hold huge values, or belong to another UBM.")
+        return means, packed, objective
+
+    def put(self, batch: Batch) -> tuple[Array, Array]:
+        zeroth, first = batch
+        return self.device.put(zeroth), self.device.put(first.reshape(len(first), -1))
+
+    def ivectors(self, batch: Batch) -> np.ndarray:
+        return self.device.to_host(self.infer(*self.put(batch), moments=False)[0])
+
+
+class Accumulator:
+    """The E-step's sums in float64. With v = [w, 1], the M-step finds T and m together."""
+
+    def __init__(self, components: int, size: int, rank: int) -> None:
+        xp = current().device.xp
+        self.second = xp.zeros((components, rank * (rank + 1) // 2), dtype=xp.float64)  # Σ N_c·E[wwᵀ]
+        self.counts = xp.zeros((components, rank + 1), dtype=xp.float64)  # Σ N_c·v
+        self.cross = xp.zeros((components * size, rank + 1), dtype=xp.float64)  # Σ F·vᵀ
+        self.prior_first = xp.zeros(rank + 1, dtype=xp.float64)  # Σ v
+        self.prior_second = xp.zeros(rank * (rank + 1) // 2, dtype=xp.float64)  # Σ E[wwᵀ]
+        self.objective = 0.0
+
+    def add(self, posterior: Posterior, batch: Batch) -> None:
+        xp = posterior.device.xp
+        zeroth, first = posterior.put(batch)
+        means, moments, objective = posterior.infer(zeroth, first, moments=True)
+        ones = xp.ones_like(means[:, :1])
+        extended = xp.concat([means, ones], axis=1)
+        add_product(self.second, zeroth, moments)
+        add_product(self.counts, zeroth, extended)
+        add_product(self.cross, first, extended)
+        self.prior_first += xp.sum(extended, axis=0, dtype=xp.float64)
+        self.prior_second += (ones.T @ moments)[0, :]
+        self.objective += objective
+
+
+def e_step(subspace: Subspace, covariances: np.ndarray, batches: Iterable[Batch]) -> Accumulator:
+    posterior, sums = Posterior(subspace, covariances), Accumulator(*subspace.loadings.shape)
+    for batch in batches:
+        sums.add(posterior, batch)
+    return sums
+
+
+def m_step(subspace: Subspace, covariances: np.ndarray, sums: Accumulator) -> tuple[Subspace, float]:
+    """The next subspace, and this one's log likelihood per frame (less a constant).
+
+    Minimum divergence folds the mean and covariance of the i-vectors into m and T, so that the prior stays N(0, I).
+    """
+    device = current().device
+    xp, (components, size, rank) = device.xp, subspace.loadings.shape
+    prior = device.to_host(sums.prior_first)
+    prior_mean = prior[:rank] / prior[rank]
+    prior_second = device.to_host(sums.prior_second)[linalg.untriangle(rank)].reshape(rank, rank) / prior[rank]
+    prior_root = np.linalg.cholesky(prior_second - np.outer(prior_mean, prior_mean))
+    updated = Subspace(np.empty_like(subspace.means), np.empty_like(subspace.loadings))
+    untriangle, ridge = xp.asarray(linalg.untriangle(rank + 1)), _RIDGE * xp.eye(rank + 1, dtype=xp.float64)
+
+    def update(block: slice) -> None:
+        # Σ N_c·v is the last row of the packed triangle of Σ N_c·E[vvᵀ].
+        packed = xp.concat([sums.second[block, :], sums.counts[block, :]], axis=1)
+        second = xp.reshape(xp.take(packed, untriangle, axis=1), (-1, rank + 1, rank + 1))
+        cross = xp.reshape(sums.cross[block.start * size : block.stop * size, :], (-1, size, rank + 1))
+        old = xp.asarray(np.concatenate([subspace.loadings[block], subspace.means[block, :, None]], axis=2))
+        solved = device.to_host(xp.linalg.solve(second + ridge, (cross + _RIDGE * old).mT).mT)
+        loadings = np.ascontiguousarray(solved[:, :, :rank])
+        updated.means[block] = solved[:, :, rank] + loadings @ prior_mean
+        updated.loadings[block] = loadings @ prior_root
+
+    parallel.run(update, parallel.blocks(components, _COMPONENT_BLOCK * device.tile_scale))
+    frames, totals = device.to_host(sums.counts[:, rank]), device.to_host(sums.cross[:, rank]).reshape(components, size)
+    offset = subspace.means - totals / np.maximum(frames, _RIDGE)[:, None]
+    misfit = frames @ (offset * times_precision(covariances, offset[:, :, None])[:, :, 0]).sum(axis=1)
+    return updated, (sums.objective - misfit / 2) / frames.sum()

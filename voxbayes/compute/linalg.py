@@ -1,0 +1,61 @@
+"""Symmetric matrices on the host, in float64."""
+
+import numpy as np
+
+from voxbayes.compute import parallel
+
+RANK_TOLERANCE = 1e-10  # eigenvalues this far under the largest are the rounding noise of float32 data
+
+
+def symmetric(matrix: np.ndarray) -> np.ndarray:
+    return (matrix + matrix.mT) / 2
+
+
+def covariance(vectors: np.ndarray, mean: np.ndarray | None = None) -> np.ndarray:
+    """Population covariance of the rows, summed over blocks so that no copy of them is made."""
+    center = (vectors.mean(axis=0, dtype=np.float64) if mean is None else mean).astype(vectors.dtype)
+
+    def scatter(rows: slice) -> tuple[np.ndarray]:
+        centred = (vectors[rows] - center).astype(np.float64)
+        return (centred.T @ centred,)
+
+    return parallel.total(scatter, parallel.blocks(len(vectors), 2048))[0] / len(vectors)
+
+
+def spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues that are not zero, descending, and their eigenvectors as columns."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = np.flatnonzero(values > RANK_TOLERANCE * max(values[-1], 0))[::-1]
+    return values[kept], vectors[:, kept]
+
+
+def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    """A symmetric power on the matrix's range; zero on its null space."""
+    values, vectors = spectrum(matrix)
+    return (vectors * values**exponent) @ vectors.T
+
+
+def shrink(matrix: np.ndarray, amount: float) -> np.ndarray:
+    """Move a covariance toward the multiple of the identity that has the same trace."""
+    return (1 - amount) * matrix + amount * np.trace(matrix) / len(matrix) * np.eye(len(matrix))
+
+
+def diagonalize(within: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """ψ (descending) and Φ with ΦᵀWΦ = I and ΦᵀBΦ = diag(ψ), on the range of W."""
+    values, vectors = spectrum(within)
+    whitener = vectors / np.sqrt(values)
+    psi, rotation = np.linalg.eigh(symmetric(whitener.T @ between @ whitener))
+    return np.maximum(psi[::-1], 0), whitener @ rotation[:, ::-1]
+
+
+def triangle(size: int) -> np.ndarray:
+    """Flat positions of a matrix's lower triangle, row by row: the layout of a packed triangle."""
+    rows, columns = np.tril_indices(size)
+    return rows * size + columns
+
+
+def untriangle(size: int) -> np.ndarray:
+    """For each flat position of a symmetric matrix, its place in the packed triangle."""
+    index = np.arange(size)
+    high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
+    return (high * (high + 1) // 2 + low).ravel()

@@ -1,0 +1,122 @@
+"""Map-reduce over shards, on the one level of threads that voxbayes uses.
+
+Shards have fixed sizes and results are combined in order, so nothing depends on the number of threads.
+"""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from voxbayes.compute.resources import current, using
+
+Shard = TypeVar("Shard")
+Result = TypeVar("Result")
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    """Slices of at most `size` that cover range(length), as even as possible so that threads finish together."""
+    count = -(-length // size)
+    return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
+
+
+def imap(function: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    """Results in the shards' order, with only a few held at a time. Calls inside `function` run serially."""
+    jobs = current().jobs
+
+    def alone(shard: Shard) -> Result:
+        with using(jobs=1):
+            return function(shard)
+
+    with serial_blas():
+        if jobs == 1:
+            yield from map(function, shards)
+            return
+        pool = ThreadPoolExecutor(jobs)
+        pending: deque[Future[Result]] = deque()
+        try:
+            for shard in shards:
+                pending.append(pool.submit(copy_context().run, alone, shard))
+                if len(pending) > 4 * jobs:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def run(function: Callable[[Shard], Result], shards: Iterable[Shard]) -> list[Result]:
+    return list(imap(function, shards))
+
+
+def total(function: Callable[[Shard], tuple[Any, ...]], shards: Iterable[Shard]) -> list[Any]:
+    """The sum of the shards' sufficient statistics, each a tuple of numbers and arrays."""
+    sums: list[Any] = []
+    for parts in imap(function, shards):
+        sums = [a + b for a, b in zip(sums, parts, strict=True)] if sums else list(parts)
+    return sums
+
+
+def map_rows(function: Callable[[slice], np.ndarray], length: int, block: int = 2048) -> np.ndarray:
+    """One array from what `function` gives for each block of rows."""
+    if length <= block:
+        return function(slice(0, length))
+    example = function(slice(0, 1))
+    result = np.empty((length, *example.shape[1:]), example.dtype)
+    run(lambda rows: np.copyto(result[rows], function(rows)), blocks(length, block))
+    return result
+
+
+def prefetch(load: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    """Load each shard on one extra thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as reader:
+        pending: deque[Future[Result]] = deque()
+        for shard in shards:
+            pending.append(reader.submit(copy_context().run, load, shard))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        if pending:
+            yield pending.popleft().result()
+
+
+@cache
+def _blas_libraries(with_scipy: bool) -> ThreadpoolController:
+    """SciPy loads an OpenBLAS of its own, so the search is repeated once it is imported."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """The thread limit is process-wide: the first holder sets it and the last one lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.limits = threading.Lock(), ExitStack()
+        self.holders = 0
+        self.limited: ThreadpoolController | None = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock:
+            self.holders += 1
+            libraries = _blas_libraries("scipy.linalg" in sys.modules)
+            if libraries is not self.limited:
+                self.limited = libraries
+                self.limits.enter_context(libraries.limit(limits=1))
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+                if not self.holders:
+                    self.limited = None
+                    self.limits.close()
+
+
+serial_blas = _SerialBlas()

@@ -1,0 +1,26 @@
+"""Progress reports. The library is silent unless a caller installs a display."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeAlias
+
+Advance: TypeAlias = Callable[[int], None]
+Display: TypeAlias = Callable[[str, int], AbstractContextManager[Advance]]
+
+_display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+def task(label: str | None, total: int) -> AbstractContextManager[Advance]:
+    """Open a task of `total` steps; the value is called with each number of steps done. No label, no report."""
+    display = _display.get()
+    return display(label, total) if display and label else nullcontext(lambda steps: None)
+
+
+@contextmanager
+def showing(display: Display | None) -> Iterator[None]:
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
