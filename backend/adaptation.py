@@ -33,7 +33,9 @@ class Adaptation(Model):
         if self.method not in COVARIANCE_METHODS:
             return scorer
         if not isinstance(scorer, GaussianScorer):
-            raise InputError(f"{self.method} adaptation changes covariances, which {type(scorer).__name__} lacks. Use center or coral.")
+            raise InputError(
+                f"{self.method} adaptation changes covariances, which {type(scorer).__name__} lacks. Use center or coral."
+            )
         given, usual = (self.within, self.between), COVARIANCE_METHODS[self.method]
         weights = [default if weight is None else weight for weight, default in zip(given, usual, strict=True)]
         mean, old = vectors.mean(axis=0, dtype=np.float64), (scorer.within_, scorer.between_)
@@ -46,7 +48,9 @@ class Adaptation(Model):
         else:
             recolour = linalg.power(linalg.covariance(vectors), 0.5) @ linalg.power(total, -0.5)
             changes = [excess(recolour @ matrix @ recolour.T, matrix) for matrix in old]
-        return scorer.with_model(mean, *(m + weight * change for m, weight, change in zip(old, weights, changes, strict=True)))
+        return scorer.with_model(
+            mean, *(m + weight * change for m, weight, change in zip(old, weights, changes, strict=True))
+        )
 
 
 def excess(new: np.ndarray, old: np.ndarray) -> np.ndarray:
@@ -60,7 +64,8 @@ def coral(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The source vectors with the target's mean and covariance. Each covariance has its mean variance added, as I is
     in the usual form, but at any scale."""
     source_root, target_root = (
-        linalg.power(linalg.shrink(linalg.covariance(vectors), 0.5), exponent) for vectors, exponent in ((source, -0.5), (target, 0.5))
+        linalg.power(linalg.shrink(linalg.covariance(vectors), 0.5), exponent)
+        for vectors, exponent in ((source, -0.5), (target, 0.5))
     )
     old, new = (vectors.mean(axis=0, dtype=np.float64).astype(np.float32) for vectors in (source, target))
     matrix = (source_root @ target_root).astype(np.float32)

@@ -95,11 +95,16 @@ class Chain:
         i, j, rows = trials.i, trials.j, None
         if len(enroll.side) > len(enroll.sets):  # one trial per segment, averaged below
             rows = Sets(i, enroll.sets.counts[i])
-            i, j = np.repeat(enroll.sets.starts[i] - rows.starts, rows.counts) + np.arange(rows.counts.sum()), j[rows.owners]
+            i, j = (
+                np.repeat(enroll.sets.starts[i] - rows.starts, rows.counts) + np.arange(rows.counts.sum()),
+                j[rows.owners],
+            )
         values = raw = self.scorer.pairs(enroll.side, test.side, i, j)
         if self.normalization and enroll.stats and test.stats:
             normalize, stats = self.normalization.apply, (enroll.stats, test.stats)
-            values = parallel.map_rows(lambda k: normalize(raw[k], stats[0].take(i[k]), stats[1].take(j[k])), len(i), 1 << 16)
+            values = parallel.map_rows(
+                lambda k: normalize(raw[k], stats[0].take(i[k]), stats[1].take(j[k])), len(i), 1 << 16
+            )
             enroll_facts, test_facts = (
                 facts.assign(cohort_mean=side.sets.average(own.mean), cohort_std=side.sets.average(own.std))
                 for facts, side, own in zip((enroll_facts, test_facts), (enroll, test), stats, strict=True)

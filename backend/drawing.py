@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from voxbayes.backend.sets import NO_SPEAKER
 from voxbayes.data.facts import Facts
 from voxbayes.data.ids import categorize
 from voxbayes.data.trials import Trials
+from voxbayes.data.utterances import LOCATION
 from voxbayes.errors import InputError
 
 _DURATION_BANDS = 3
@@ -22,8 +24,10 @@ def occasions(facts: Facts) -> tuple[np.ndarray, bool]:
 
 def testable_speakers(facts: Facts) -> np.ndarray:
     """The codes of the speakers that give target trials."""
-    speakers = facts.categories("speaker").codes
-    return np.flatnonzero(np.bincount(speakers[np.unique(occasions(facts)[0], return_index=True)[1]]) > 1)
+    speakers, names = facts.categories("speaker")
+    return np.flatnonzero(
+        (np.bincount(speakers[np.unique(occasions(facts)[0], return_index=True)[1]]) > 1) & (names != NO_SPEAKER)
+    )
 
 
 def caveats(facts: Facts) -> list[str]:
@@ -31,7 +35,10 @@ def caveats(facts: Facts) -> list[str]:
     return [
         caveat
         for caveat, applies in (
-            ("no sessions tell recordings apart, so a target trial may lie within one session", not occasions(facts)[1]),
+            (
+                "no sessions tell recordings apart, so a target trial may lie within one session",
+                not occasions(facts)[1],
+            ),
             ("genders are not known, so a non-target trial may cross them", not facts.known("gender").all()),
         )
         if applies
@@ -46,6 +53,7 @@ def draw_trials(
     `balance_durations` gives each pairing of short, middle and long recordings the same number of trials, as far as
     the data allows; the bands are equally wide in log duration.
     """
+    facts = facts.take(facts.complete("speaker") != NO_SPEAKER).without(*LOCATION)
     rng, (speakers, _), (occasion, _) = np.random.default_rng(seed), facts.categories("speaker"), occasions(facts)
     genders = facts.categories("gender").codes if facts.known("gender").all() else np.zeros(len(facts), np.intp)
     spare = 20 if balance_durations else 4  # candidates per trial, since some are filtered out
@@ -53,7 +61,9 @@ def draw_trials(
     def draw(group: np.ndarray, differ: np.ndarray, count: int) -> np.ndarray:
         pairs = _pairs_within(group, spare * count, rng)
         pairs = pairs[:, differ[pairs[0]] != differ[pairs[1]]]
-        return _balanced(pairs, facts.numbers("duration"), count) if balance_durations and pairs.size else pairs[:, :count]
+        return (
+            _balanced(pairs, facts.numbers("duration"), count) if balance_durations and pairs.size else pairs[:, :count]
+        )
 
     same, different = draw(speakers, occasion, targets), draw(genders, speakers, nontargets)
     if not different.size:
@@ -62,8 +72,7 @@ def draw_trials(
         raise InputError("trials cannot be drawn: that takes two speakers, one of them with two recordings.")
     i, j = np.hstack([same, different])
     order = np.lexsort((j, i))
-    (i, models), (j, segments) = categorize(i[order]), categorize(j[order])
-    return Trials(facts.take(models), facts.take(segments), i, j, order < same.shape[1])
+    return Trials(facts, facts, i[order], j[order], order < same.shape[1]).compact()
 
 
 def _pairs_within(group: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

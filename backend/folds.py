@@ -62,7 +62,9 @@ def pooled(parts: Sequence[Scores]) -> Scores:
         tables = [getattr(trials, side) for trials in lists]
         offsets = np.cumsum([0, *map(len, tables)])
         sides.append(Facts.concat(tables))
-        rows.append(np.concatenate([getattr(trials, index) + offset for trials, offset in zip(lists, offsets, strict=False)]))
+        rows.append(
+            np.concatenate([getattr(trials, index) + offset for trials, offset in zip(lists, offsets, strict=False)])
+        )
     trials = Trials(sides[0], sides[1], rows[0], rows[1], np.concatenate([trials.labels for trials in lists]))
     raw = None if parts[0].raw is None else np.concatenate([part.raw for part in parts])
     return replace(parts[0], trials=trials, values=np.concatenate([part.values for part in parts]), raw=raw)

@@ -34,8 +34,21 @@ class Identification:
     def accuracy(self, top: int = 1) -> float:
         """Closed set: the share of enrolled speakers' recordings whose speaker is among the `top`."""
         if self.ranks is None or np.isnan(self.ranks).all() or top > max(_REPORTED, self.models.shape[1]):
-            raise InputError("accuracy needs speaker labels that match the models, and a top no larger than was asked for.")
+            raise InputError(
+                "accuracy needs speaker labels that match the models, and a top no larger than was asked for."
+            )
         return float(np.mean(self.ranks[~np.isnan(self.ranks)] <= top))
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """One row per recording and rank. `accepted` marks the one model that a recording is taken to be, if any."""
+        count, top = self.models.shape
+        accepted = np.where(self.accepted[:, None] & (np.arange(top) == 0), "yes", "no").astype(object)
+        columns = {
+            "id": np.repeat(self.ids, top),
+            "rank": np.tile(np.arange(1, top + 1), count),
+            "model": self.models.ravel(),
+        }
+        return columns | {"score": self.scores.ravel(), "accepted": accepted.ravel()}
 
     def summary(self) -> dict[str, float]:
         summary = {"rejected": float(1 - self.accepted.mean())}
@@ -46,7 +59,9 @@ class Identification:
         return summary | ({"strangers_accepted": float(self.accepted[strangers].mean())} if strangers.any() else {})
 
 
-def identify(chain: Chain, embeddings: Embeddings, enrollment: Enrollment, top: int, threshold: float | None) -> Identification:
+def identify(
+    chain: Chain, embeddings: Embeddings, enrollment: Enrollment, top: int, threshold: float | None
+) -> Identification:
     if top < 1:
         raise InputError(f"top must be at least 1, not {top}.")
     gallery = gather(embeddings, Facts(categorize(enrollment.models).levels), enrollment)

@@ -65,7 +65,9 @@ class Normalization(Model):
         rows[found[gap > 1e-3 * self.signatures_[rows[found], 0]]] = -1
         return np.where(rows >= 0, self.members_[rows], -1)
 
-    def statistics(self, scorer: Scorer, side: Side, cohort: Side, owners: np.ndarray, members: np.ndarray) -> CohortStats:
+    def statistics(
+        self, scorer: Scorer, side: Side, cohort: Side, owners: np.ndarray, members: np.ndarray
+    ) -> CohortStats:
         """Each set's cohort mean and deviation. Set owners[k] (ascending) is not compared with members[k]."""
         device, owners, members = current().device, owners[members >= 0], members[members >= 0]
         xp, top = device.xp, min(self.top, len(cohort)) if self.method == "as" else len(cohort)

@@ -12,7 +12,7 @@ from voxbayes.backend import identification, tuning
 from voxbayes.backend.adaptation import Adaptation
 from voxbayes.backend.chain import Chain, EnrollmentMode
 from voxbayes.backend.drawing import draw_trials
-from voxbayes.backend.folds import LEAST_SPEAKERS, Dev, make_folds, pooled
+from voxbayes.backend.folds import LEAST_SPEAKERS, Dev, Fold, make_folds, pooled
 from voxbayes.backend.normalization import Normalization
 from voxbayes.backend.scorers.base import Scorer
 from voxbayes.backend.scorers.bilinear import Cosine
@@ -51,18 +51,26 @@ class Backend(Model):
     enrollment: EnrollmentMode = "exact"
     seed: Natural = 0
 
-    def fit(self, train: Any, speakers: Any = None, *, unlabeled: Any = None, cohort: Any = None, dev: Any = None) -> Self:
+    def fit(
+        self, train: Any, speakers: Any = None, *, unlabeled: Any = None, cohort: Any = None, dev: Any = None
+    ) -> Self:
         """Train on Embeddings with a `speaker` fact, or on an array with one speaker label per row.
 
         `dev` is labelled Embeddings, or a tuple of Embeddings, a key and, optionally, an enrolment list.
         """
         train = labelled_only(as_embeddings(train, speakers))
         self.n_features_in_, self.extractor_ = train.dim, train.extractor
-        unlabeled, cohort = (self._optional(name, data) for name, data in (("unlabeled", unlabeled), ("cohort", cohort)))
+        unlabeled, cohort = (
+            self._optional(name, data) for name, data in (("unlabeled", unlabeled), ("cohort", cohort))
+        )
         if dev is not None:
             dev = Dev(dev, draw_trials(dev.facts, seed=self.seed)) if isinstance(dev, Embeddings) else Dev(*dev)
             dev = Dev(self._optional("dev", dev.embeddings), dev.key, dev.enrollment and Enrollment.of(dev.enrollment))
-        if len(train) > 1 and not np.ptp(train.vectors[:1000], axis=0).any() and not np.ptp(train.vectors, axis=0).any():
+        if (
+            len(train) > 1
+            and not np.ptp(train.vectors[:1000], axis=0).any()
+            and not np.ptp(train.vectors, axis=0).any()
+        ):
             raise InputError("all training vectors are the same, so nothing can be learned. Check the extractor.")
         scorer, reasons = self.scorer or JointBayesian(), []
         if self.scorer is None and (obstacle := speaker_obstacle(train.vectors, speaker_codes(train))):
@@ -72,7 +80,7 @@ class Backend(Model):
             choice, why = tuning.choose(problem, self._candidates(scorer), dev, self.seed)
             self.adopt(problem.chain(choice))
         self.adaptation_, self.reasons_ = choice.adaptation, reasons + why
-        for line in (*self.reasons_, f"Back end: {self.summary()}."):
+        for line in self.reasons_:
             log.info(line)
         return self
 
@@ -106,22 +114,25 @@ class Backend(Model):
         """The vectors as the scorer sees them."""
         return self.chain.transform(self._checked(data).vectors)
 
-    def cross_scores(self, train: Embeddings) -> Scores:
+    def cross_scores(self, train: Embeddings, folds: Sequence[Fold] | None = None) -> Scores:
         """Keyed scores among training speakers, each from this back end trained again without them, and unadapted."""
-        train = labelled_only(self._checked(train))
-        if not (folds := make_folds(train, self.seed)):
+        self.require_fitted()
+        train = labelled_only(train)
+        if not (folds := folds or make_folds(train, self.seed)):
             raise InputError(f"holding out speakers takes {LEAST_SPEAKERS} or more that give target trials.")
 
-        def score(fold: int) -> Scores:
-            rest, normalization = train.take(folds[fold].rest), self.normalization_
+        def score(fold: Fold) -> Scores:
+            rest, normalization = train.take(fold.rest), self.normalization_
             chain = Chain.train(self.transforms_, self.scorer_, rest)
-            return replace(chain, normalization=normalization and normalization.clone().fit(rest)).score(*folds[fold].held_out)
+            return replace(chain, normalization=normalization and normalization.clone().fit(rest)).score(*fold.held_out)
 
-        return replace(pooled(parallel.run(score, range(len(folds)))), source=self._cached_fingerprint)
+        return replace(pooled(parallel.run(score, folds)), source=self._cached_fingerprint)
 
     def summary(self) -> str:
         self.require_fitted()
-        settings = ", ".join(f"{name}={value}" for name, value in self.scorer_.get_params().items() if value is not None)
+        settings = ", ".join(
+            f"{name}={value}" for name, value in self.scorer_.get_params().items() if value is not None
+        )
         parts = [describe_transforms(self.transforms_), type(self.scorer_).__name__ + f"({settings})" * bool(settings)]
         parts += [f"{self.adaptation_} adaptation"] * (self.adaptation_ != "none")
         if norm := self.normalization_:

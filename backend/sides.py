@@ -21,7 +21,9 @@ class Gathered(NamedTuple):
     facts: Facts
 
 
-def gather(embeddings: Embeddings, side: Facts, enrollment: Enrollment | None = None, *, sided: bool = False) -> Gathered:
+def gather(
+    embeddings: Embeddings, side: Facts, enrollment: Enrollment | None = None, *, sided: bool = False
+) -> Gathered:
     """One set per row of `side`: the segments that the enrolment list gives it, or else the vector of that id."""
     owners, wanted = np.arange(len(side)), side.ids
     if enrollment:

@@ -21,15 +21,15 @@ from voxbayes.backend.metrics.measures import check_both_classes
 from voxbayes.backend.normalization import Normalization
 from voxbayes.backend.scorers.base import Scorer
 from voxbayes.backend.scorers.gaussian import GaussianScorer, JointBayesian
+from voxbayes.backend.sets import speaker_codes
 from voxbayes.backend.transforms.base import Transform
 from voxbayes.backend.transforms.names import describe_transforms
 from voxbayes.compute import parallel
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.errors import InputError
 
-_WITHIN = (0.0, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
-_BETWEEN = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
-_MARGIN = 0.002  # the relative gain that a step must bring
+_SHRINKAGES = (0.0, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+_MARGIN = 0.4  # over the number of held-out speakers: the relative gain that a step must bring
 _TARGET_MARGIN = 0.02  # on the target domain, which has few speakers or inferred ones
 _LEAST_SILHOUETTE = 0.1  # clusters that are looser than this are not speakers
 _LEAST_UNLABELED = 100
@@ -38,8 +38,8 @@ _CLUSTERED = 50_000
 
 class Choice(NamedTuple):
     transforms: tuple[Transform, ...]
-    within: float | None
-    between: float | None
+    within: float
+    between: float
     adaptation: str
     normalization: str
 
@@ -62,7 +62,9 @@ class Problem:
         """Shrinkage acts only when scoring, so choices that differ by it alone share one training."""
         if (key := (choice.transforms, choice.adaptation)) not in self._trained:
             adaptation = self.adaptation.clone(method=choice.adaptation)
-            self._trained[key] = Chain.train(choice.transforms, self.scorer, self.train, adaptation, self.unlabeled, self.clusters)
+            self._trained[key] = Chain.train(
+                choice.transforms, self.scorer, self.train, adaptation, self.unlabeled, self.clusters
+            )
         scorer, normalization = self._trained[key].scorer, None
         if isinstance(scorer, JointBayesian):
             scorer = copy(scorer).set_params(within_shrinkage=choice.within, between_shrinkage=choice.between)
@@ -98,6 +100,8 @@ def climb(
             while True:
                 at = values.index(getattr(best, name))
                 near = values[max(at - 1, 0) : at + 2] if name in ("within", "between") else values
+                if name == "between":  # see _prior_shrinkages
+                    near = [value for value in near if value <= max(start.between, best.within, best.between)]
                 step = min((best._replace(**{name: value}) for value in near), key=cost)
                 if cost(step) >= (1 - margin) * cost(best):
                     break
@@ -111,19 +115,23 @@ def choose(
     """The choice among these chains of transforms and all open settings, and the reasons for it."""
     scorer, reasons = problem.scorer, list[str]()
     fixed = (scorer.within_shrinkage, scorer.between_shrinkage) if isinstance(scorer, JointBayesian) else (0.0, 0.0)
-    axes: dict[str, Sequence[Any]] = {
-        name: grid for name, grid, value in zip(("within", "between"), (_WITHIN, _BETWEEN), fixed, strict=True) if value is None
+    least, usual = _prior_shrinkages(problem.train) if None in fixed else (0.0, 0.0)
+    grids = {
+        "within": [value for value in _SHRINKAGES if value >= least],
+        "between": _SHRINKAGES[max(_SHRINKAGES.index(usual) - 1, 0) :],
     }
-    shrinkage_axes = dict(axes)
-    axes |= {"transforms": transforms} if len(transforms) > 1 else {}
-    within, between = (0.75 if value is None else value for value in fixed)
+    shrinkage_axes = {name: grids[name] for name, value in zip(grids, fixed, strict=True) if value is None}
+    axes: dict[str, Sequence[Any]] = {**shrinkage_axes, **({"transforms": transforms} if len(transforms) > 1 else {})}
+    within, between = (
+        prior if value is None else value for value, prior in zip(fixed, (max(least, 0.75, usual), usual), strict=True)
+    )
     choice = Choice(transforms[0], within, between, "none", "none")
 
     if axes and (folds := make_folds(problem.train, seed)):
         judges = [(replace(problem, train=problem.train.take(rest)), held_out) for rest, held_out in folds]
-        choice, cost, _ = climb(choice, axes, judges, _MARGIN)
-        plain = choice._replace(transforms=transforms[0], within=1.0, between=1.0)
         held = sum(len(testable_speakers(fold.held_out.embeddings.facts)) for fold in folds)
+        choice, cost, _ = climb(choice, axes, judges, _MARGIN / held)
+        plain = choice._replace(transforms=transforms[0], within=1.0, between=1.0)
         reasons.append(
             f"On {held} held-out training speakers, {_describe(choice)} gave the lowest minCllr: {cost:.4f}, against "
             f"{climb(plain, {}, judges, 0)[1]:.4f} at full shrinkage, which ranks trials as cosine does."
@@ -131,7 +139,9 @@ def choose(
         reasons += [f"In those trials {caveat}." for caveat in caveats(problem.train.facts)]
     elif shrinkage_axes:
         choice = choice._replace(**dict.fromkeys(shrinkage_axes, 1.0))
-        reasons.append(f"Full shrinkage, since under {LEAST_SPEAKERS} speakers give target trials to choose another by.")
+        reasons.append(
+            f"Full shrinkage, since under {LEAST_SPEAKERS} speakers give target trials to choose another by."
+        )
 
     methods = _adaptations(problem, choice, reasons)
     choice = choice._replace(adaptation=methods[0])
@@ -156,12 +166,30 @@ def choose(
     return choice, reasons
 
 
+def _prior_shrinkages(train: Embeddings) -> tuple[float, float]:
+    """The least shrinkage of W, and the usual one of B: those of spherical priors worth 2D vectors and D speakers.
+
+    They also bound the search, and B is shrunk further only as far as W is. An extractor that was trained on these
+    very speakers makes them look cleaner than new ones, and held-out trials then ask for a raw W and a spherical B.
+    """
+    speakers, dim = speaker_codes(train).max() + 1, train.dim
+    within, between = 2 * dim / (2 * dim + len(train) - speakers), dim / (dim + speakers)
+    nearest = np.abs(np.subtract.outer([within, between], _SHRINKAGES)).argmin(axis=1)
+    return _SHRINKAGES[nearest[0]], _SHRINKAGES[nearest[1]]
+
+
 def _revise(
-    choice: Choice, axes: Mapping[str, Sequence[Any]], judges: Sequence[tuple[Problem, Dev]], where: str, reasons: list[str]
+    choice: Choice,
+    axes: Mapping[str, Sequence[Any]],
+    judges: Sequence[tuple[Problem, Dev]],
+    where: str,
+    reasons: list[str],
 ) -> Choice:
     better, cost, before = climb(choice, axes, judges, _TARGET_MARGIN)
     change = f"{_describe(better)} lowered minCllr from {before:.4f} to {cost:.4f}"
-    reasons.append(f"On {where}, {change if better != choice else f'no other setting clearly beat minCllr {cost:.4f}'}.")
+    reasons.append(
+        f"On {where}, {change if better != choice else f'no other setting clearly beat minCllr {cost:.4f}'}."
+    )
     return better
 
 
@@ -176,15 +204,21 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
         return ["center"]
     if method == "auto" and len(unlabeled) < _LEAST_UNLABELED:
         enough = len(unlabeled) >= _LEAST_UNLABELED // 5
-        reasons.append(f"{len(unlabeled)} unlabelled vectors are too few to learn {'more than a' if enough else 'even a'} mean from.")
+        reasons.append(
+            f"{len(unlabeled)} unlabelled vectors are too few to learn {'more than a' if enough else 'even a'} mean from."
+        )
         return ["center", "none"] if enough else ["none"]
     if method not in ("auto", "clusters"):
         return [method]
     if len(unlabeled) > _CLUSTERED:
-        problem.unlabeled = unlabeled = unlabeled.take(np.random.default_rng(0).permutation(len(unlabeled))[:_CLUSTERED])
+        problem.unlabeled = unlabeled = unlabeled.take(
+            np.random.default_rng(0).permutation(len(unlabeled))[:_CLUSTERED]
+        )
     chain = problem.chain(choice._replace(adaptation="center"))
     vectors = chain.transform(unlabeled.vectors)
-    found = SpeakerClustering(problem.adaptation.speakers).fit(chain.scorer.voices(vectors) if isinstance(chain.scorer, GaussianScorer) else vectors)
+    found = SpeakerClustering(problem.adaptation.speakers).fit(
+        chain.scorer.voices(vectors) if isinstance(chain.scorer, GaussianScorer) else vectors
+    )
     problem.clusters = found.labels_
     summary = f"The {len(unlabeled):,} unlabelled vectors form {found.labels_.max() + 1:,} clusters of silhouette {found.silhouette_:.2f}"
     if method == "clusters" or problem.adaptation.speakers or found.silhouette_ >= _LEAST_SILHOUETTE:
@@ -195,6 +229,11 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
 
 
 def _describe(choice: Choice) -> str:
-    parts = [f"shrinkage {choice.within:g} within and {choice.between:g} between", f"after {describe_transforms(choice.transforms)}"]
-    parts += [f"with {name} {value}" for name, value in zip(choice._fields[3:], choice[3:], strict=True) if value != "none"]
+    parts = [
+        f"shrinkage {choice.within:g} within and {choice.between:g} between",
+        f"after {describe_transforms(choice.transforms)}",
+    ]
+    parts += [
+        f"with {name} {value}" for name, value in zip(choice._fields[3:], choice[3:], strict=True) if value != "none"
+    ]
     return " ".join(parts)

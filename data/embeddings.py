@@ -74,4 +74,6 @@ class Embeddings(Record):
 def as_embeddings(data: Any, speakers: Any = None) -> Embeddings:
     """Accept a plain array wherever embeddings are asked for; `speakers` labels its rows."""
     embeddings = data if isinstance(data, Embeddings) else Embeddings(data)
-    return embeddings if speakers is None else embeddings.labelled(Facts(embeddings.ids, speaker=list(map(str, speakers))))
+    return (
+        embeddings if speakers is None else embeddings.labelled(Facts(embeddings.ids, speaker=list(map(str, speakers))))
+    )

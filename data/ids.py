@@ -41,7 +41,11 @@ def as_text(values: Any) -> np.ndarray:
 
 def categorize(values: Any) -> Categories:
     """Codes in order of first appearance, for a NumPy or an Arrow column."""
-    column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+    column = (
+        values
+        if isinstance(values, pa.Array | pa.ChunkedArray)
+        else pa.array(values, pa.string() if values.dtype == object else None)
+    )
     encoded = column.dictionary_encode()
     encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     return Categories(encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False))

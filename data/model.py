@@ -113,7 +113,9 @@ class Model(Stored):
 
 def _plain(value: Any) -> Any:
     """The value as JSON would return it."""
-    return msgspec.to_builtins(list(value) if isinstance(value, tuple) else value, enc_hook=lambda array: array.tolist())
+    return msgspec.to_builtins(
+        list(value) if isinstance(value, tuple) else value, enc_hook=lambda array: array.tolist()
+    )
 
 
 @cache

@@ -44,5 +44,8 @@ class Rows:
         source = np.searchsorted(starts, positions, side="right") - 1
         local = positions - starts[source]
         edges = [0, *np.flatnonzero((np.diff(local) != 1) | (np.diff(source) != 0)) + 1, len(local)]
-        runs = [self.sources[source[a]][local[a] : local[b - 1] + 1].reshape(-1, *self.row_shape) for a, b in pairwise(edges)]
+        runs = [
+            self.sources[source[a]][local[a] : local[b - 1] + 1].reshape(-1, *self.row_shape)
+            for a, b in pairwise(edges)
+        ]
         return np.asarray(runs[0] if len(runs) == 1 else np.concatenate(runs), self.dtype)

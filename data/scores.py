@@ -80,4 +80,6 @@ class Scores(Stored):
     @classmethod
     def _build(cls, node: Node) -> Self:
         source, calibrated = node.settings.get("source"), node.settings.get("calibrated")
-        return cls(Trials._build(node.children["trials"]), node.arrays["values"], node.arrays.get("raw"), source, calibrated)
+        return cls(
+            Trials._build(node.children["trials"]), node.arrays["values"], node.arrays.get("raw"), source, calibrated
+        )

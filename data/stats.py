@@ -35,14 +35,18 @@ class Stats(Record):
     def read(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         zeroth, first = self.zeroth[rows], self.first[rows]
         with np.errstate(invalid="ignore", over="ignore"):
-            finite = np.isfinite(zeroth.sum(axis=1) + first.reshape(len(first), -1) @ np.ones(first[0].size, np.float32))
+            finite = np.isfinite(
+                zeroth.sum(axis=1) + first.reshape(len(first), -1) @ np.ones(first[0].size, np.float32)
+            )
         for bad, fault in (
             (~finite, "hold NaN or infinity"),
             ((zeroth < 0).any(axis=1), "have negative counts"),
             (~zeroth.any(axis=1), "count no frames, so they hold no speech"),
         ):
             if bad.any():
-                raise InputError(f"the statistics of {some(self.ids[rows][bad])} {fault}. Make them again or drop them.")
+                raise InputError(
+                    f"the statistics of {some(self.ids[rows][bad])} {fault}. Make them again or drop them."
+                )
         return zeroth, first
 
     def take(self, rows: Any) -> Self:

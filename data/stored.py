@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+import voxbayes
 from voxbayes.data.formats.files import PathLike
 from voxbayes.data.formats.tree import Node
 from voxbayes.errors import InputError, about
@@ -23,6 +24,7 @@ class Stored:
 
     @classmethod
     def from_node(cls, node: Node) -> Self:
+        getattr(voxbayes, node.kind, None)  # imports the class, which registers it
         found = Stored.kinds.get(node.kind)
         if found is None or not issubclass(found, cls):
             wanted = "a kind that this voxbayes knows" if cls is Stored else cls.__name__

@@ -33,7 +33,11 @@ class Trials(Stored):
     def __post_init__(self) -> None:
         if not len(self.i):
             raise InputError("holds no trials.")
-        columns = [self.j, *([] if self.target is None else [self.target]), *(c.codes for c in self.conditions.values())]
+        columns = [
+            self.j,
+            *([] if self.target is None else [self.target]),
+            *(c.codes for c in self.conditions.values()),
+        ]
         if any(column.shape != self.i.shape for column in columns):
             raise InputError("the columns of the trial list differ in length.")
         for rows, side in () if self.is_anonymous else ((self.i, self.enroll), (self.j, self.test)):
@@ -84,6 +88,11 @@ class Trials(Stored):
         target = None if self.target is None else self.target[rows]
         conditions = {name: column.take(rows) for name, column in self.conditions.items()}
         return replace(self, i=self.i[rows], j=self.j[rows], target=target, conditions=conditions)
+
+    def compact(self) -> Self:
+        """Without the ids that no trial uses."""
+        (i, models), (j, segments) = categorize(self.i), categorize(self.j)
+        return replace(self, enroll=self.enroll.take(models), test=self.test.take(segments), i=i, j=j)
 
     def labelled(self, *tables: Facts) -> Self:
         return replace(self, enroll=self.enroll.join(*tables), test=self.test.join(*tables))

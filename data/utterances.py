@@ -32,7 +32,9 @@ class Utterances(Record):
         columns = self.facts.columns
         start, end = (float(columns[name][row]) if name in columns else np.nan for name in ("start", "end"))
         channel = columns["channel"][row] if "channel" in columns else ""
-        return audio.Source(columns["path"][row], channel, 0 if np.isnan(start) else start, None if np.isnan(end) else end)
+        return audio.Source(
+            columns["path"][row], channel, 0 if np.isnan(start) else start, None if np.isnan(end) else end
+        )
 
     def read(self, row: int) -> tuple[np.ndarray, int]:
         """One channel's samples, float32 in [−1, 1], and their rate."""

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from voxbayes.data.formats.detect import read_node
-from voxbayes.data.formats.files import PathLike
-from voxbayes.data.formats.hdf5 import write_tree
+from voxbayes.data.formats.files import WORK_SUFFIX, PathLike
+from voxbayes.data.formats.hdf5 import read_tree, write_tree
 from voxbayes.data.formats.tree import Node
 from voxbayes.data.stored import Stored
 
@@ -37,7 +36,7 @@ class CheckpointFile:
 
     def load(self) -> dict[str, np.ndarray]:
         log.info("Resuming from the last finished iteration.")
-        return read_node(self.path).arrays
+        return read_tree(self.path).arrays
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Work:
 @contextmanager
 def work_folder(output: PathLike) -> Iterator[Work]:
     """A hidden folder beside the output, removed once the block succeeds."""
-    folder = Path(output).absolute().with_name(f".{Path(output).name}.work")
+    folder = Path(output).absolute().with_name(f".{Path(output).name}{WORK_SUFFIX}")
     try:
         yield Work(folder)
     except BaseException:

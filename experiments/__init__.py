@@ -1,0 +1,1 @@
+"""Work that spans the layers: recipes, the demo, comparisons and reports."""

@@ -66,7 +66,9 @@ def report_bad(suspects: Utterances, features: Features, skipped: Skipped | None
         result = analyse(suspects, row, features)
         return "" if isinstance(result, Recording) else str(result)
 
-    faults = {name: why for name, why in zip(suspects.ids, parallel.imap(fault, range(len(suspects))), strict=True) if why}
+    faults = {
+        name: why for name, why in zip(suspects.ids, parallel.imap(fault, range(len(suspects))), strict=True) if why
+    }
     if skipped is not None:
         skipped.update(faults)
     elif faults:

@@ -38,6 +38,11 @@ _MODULES = {
     "backend.scorers.subspace": "PLDA",
     "backend.transforms.length": "LengthNorm",
     "backend.transforms.linear": "LDA WCCN Center Whiten",
+    "experiments.comparison": "compare",
+    "experiments.plots": "plot_bayes_error plot_det plot_histograms plot_tippett",
+    "experiments.report": "write_report",
+    "experiments.runner": "run_recipe",
+    "experiments.settings": "Settings",
     "system.loading": "load",
     "system.system": "System",
 }

@@ -47,7 +47,9 @@ class Calibration(Model):
         self.population_ = Population.of(trials, population)
         quality = quality_columns(systems, self.quality, self.min_duration)
         self.measures_ = list(quality)
-        self._fit_columns(_stack(systems, quality), len(systems), trials.labels, speakers_of(trials) if self.greedy else None)
+        self._fit_columns(
+            _stack(systems, quality), len(systems), trials.labels, speakers_of(trials) if self.greedy else None
+        )
         if len(systems) == 1 and self.logistic_.weights_[0] < 0 and "raw" not in self.quality:
             log.warning("Targets score lower than non-targets. Check that the key's labels are not reversed.")
         return self

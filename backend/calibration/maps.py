@@ -36,10 +36,14 @@ class Logistic(Model):
         doubt = 1 / (np.where(labels, labels.sum(), (~labels).sum()) + 2)
         # An even sample of each class carries the doubt, which saves fitting every trial twice.
         flipped = [rows[:: 1 + len(rows) // 2000] for rows in map(np.flatnonzero, (labels, ~labels))]
-        masses = [np.full(len(rows), (weights * doubt)[labels == labels[rows[0]]].sum() / len(rows)) for rows in flipped]
+        masses = [
+            np.full(len(rows), (weights * doubt)[labels == labels[rows[0]]].sum() / len(rows)) for rows in flipped
+        ]
         extra, standard = np.concatenate(flipped), (columns - mean) / spread
         fitted = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-7).fit(
-            np.vstack([standard, standard[extra]]), np.r_[labels, ~labels[extra]], np.concatenate([weights * (1 - doubt), *masses])
+            np.vstack([standard, standard[extra]]),
+            np.r_[labels, ~labels[extra]],
+            np.concatenate([weights * (1 - doubt), *masses]),
         )
         self.weights_ = fitted.coef_[0] / spread
         self.offset_ = float(fitted.intercept_[0] - mean @ self.weights_ + bayes_threshold(self.prior))
@@ -57,7 +61,10 @@ class PAV(Model):
     """
 
     def fit(self, scores: np.ndarray, labels: np.ndarray) -> Self:
-        padded, padded_labels = np.r_[scores, [scores.min(), scores.max()] * 2], np.r_[labels, [True, True, False, False]]
+        padded, padded_labels = (
+            np.r_[scores, [scores.min(), scores.max()] * 2],
+            np.r_[labels, [True, True, False, False]],
+        )
         curve = Curve.of(padded, padded_labels)
         targets, nontargets = curve.hull
         self.llrs_ = np.log(targets / targets.sum()) - np.log(nontargets / nontargets.sum())
@@ -98,7 +105,9 @@ class Boosted(Model):
         return _xgboost().Booster(model_file=bytearray(self.trees_))
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
-        return self._cached_booster.inplace_predict(columns, predict_type="margin", base_margin=columns[:, 0]).astype(np.float64)
+        return self._cached_booster.inplace_predict(columns, predict_type="margin", base_margin=columns[:, 0]).astype(
+            np.float64
+        )
 
 
 def _xgboost() -> Any:

@@ -94,8 +94,12 @@ class Population(Model):
         if self.segments and not self.segments[0] <= segments <= self.segments[1]:
             seen = " to ".join(dict.fromkeys(f"{count:.0f}" for count in self.segments))
             found.append(f"The enrolment has {segments} recordings; the calibration saw {seen}.")
-        unknown = [what for what, seen in (("durations", self.durations), ("sample rates", self.sample_rates)) if not seen]
-        return found + [f"The calibration does not record the {what} that it saw, so they were not checked." for what in unknown]
+        unknown = [
+            what for what, seen in (("durations", self.durations), ("sample rates", self.sample_rates)) if not seen
+        ]
+        return found + [
+            f"The calibration does not record the {what} that it saw, so they were not checked." for what in unknown
+        ]
 
 
 def _extent(values: np.ndarray) -> list[float]:

@@ -31,7 +31,9 @@ def quality_columns(systems: Sequence[Scores], measures: Sequence[str], min_dura
         if not able:
             remedy = "Score to a .h5 file, which keeps it" if measure in _PER_SYSTEM else "Join it with --labels"
             remedy += ", with a back end that normalises its scores" * (measure in ("raw", "cohort"))
-            raise InputError(f"the scores lack the quality measure {measure!r}. {remedy}. Built in: {', '.join(MEASURES)}.")
+            raise InputError(
+                f"the scores lack the quality measure {measure!r}. {remedy}. Built in: {', '.join(MEASURES)}."
+            )
         for k, scores in able if measure in _PER_SYSTEM else able[:1]:
             suffix = f" of system {k + 1}" if len(systems) > 1 and measure in _PER_SYSTEM else ""
             columns |= {name + suffix: column for name, column in _columns(scores, measure, min_duration).items()}
@@ -66,7 +68,9 @@ def _columns(scores: Scores, measure: str, min_duration: float) -> Columns:
     if measure in trials.conditions:
         return _encoded(measure, trials.conditions[measure])
     if measure == "duration":
-        return sides("log duration", lambda facts: np.log((facts.numbers("duration") - min_duration).clip(_LEAST_EXCESS)))
+        return sides(
+            "log duration", lambda facts: np.log((facts.numbers("duration") - min_duration).clip(_LEAST_EXCESS))
+        )
     if measure == "magnitude":
         return sides("log magnitude", log_magnitude)
     if measure == "magnitude-ratio":
@@ -90,5 +94,7 @@ def _encoded(name: str, column: Categories) -> Columns:
         if np.isfinite(numbers := column.levels.astype(np.float64)).all():
             return {name: numbers[column.codes]}
     if len(column.levels) > _MAX_LEVELS:
-        raise InputError(f"the quality measure {name!r} must be numbers, or at most {_MAX_LEVELS} words: {some(column.levels)}.")
+        raise InputError(
+            f"the quality measure {name!r} must be numbers, or at most {_MAX_LEVELS} words: {some(column.levels)}."
+        )
     return {f"{name} = {level}": (column.codes == code).astype(np.float32) for code, level in enumerate(column.levels)}

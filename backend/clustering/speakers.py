@@ -33,7 +33,9 @@ class SpeakerClustering(Model):
         """Sets `labels_` and `silhouette_`; and `curve_`, with rows of count, silhouette and cosine to the centroid."""
         vectors = as_embeddings(data).vectors
         if len(vectors) < max(4, self.speakers or 0):
-            raise InputError(f"{len(vectors)} vectors are too few to cluster into {self.speakers or 'several'} speakers.")
+            raise InputError(
+                f"{len(vectors)} vectors are too few to cluster into {self.speakers or 'several'} speakers."
+            )
         points = unit_rows(vectors - vectors.mean(axis=0, dtype=np.float64).astype(np.float32))
         sample = np.random.default_rng(self.seed).permutation(len(points))[:_SAMPLE]
         tree = ward_tree(points)

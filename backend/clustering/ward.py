@@ -38,7 +38,10 @@ def neighbours(points: np.ndarray, count: int) -> np.ndarray:
     keys = np.column_stack([points, -(points * points).sum(axis=1) / 2])  # q·k − ‖k‖²/2 falls with distance
 
     def block(rows: slice) -> np.ndarray:
-        best, found = np.full((rows.stop - rows.start, count), -np.inf, np.float32), np.zeros((rows.stop - rows.start, count), np.int32)
+        best, found = (
+            np.full((rows.stop - rows.start, count), -np.inf, np.float32),
+            np.zeros((rows.stop - rows.start, count), np.int32),
+        )
         for columns in parallel.blocks(len(points), _KEY_BLOCK):
             keep_largest(queries[rows] @ keys[columns].T, columns.start, best, found)
         advance(len(best))

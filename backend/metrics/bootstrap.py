@@ -1,15 +1,18 @@
 """Intervals by resampling speakers: trials that share a speaker are not independent, so trials are never resampled."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from voxbayes.backend.metrics.conditions import Speakers
+from voxbayes.backend.metrics.conditions import Speakers, speakers_of
 from voxbayes.compute import parallel, progress
+from voxbayes.data.trials import Trials
 from voxbayes.errors import InputError
 
 LEVEL = 0.95
+LEAST_SPEAKERS = 3
 
 
 class Interval(NamedTuple):
@@ -17,52 +20,65 @@ class Interval(NamedTuple):
     high: float
 
 
-def resample(
-    measure: Callable[[np.ndarray], np.ndarray], speakers: Speakers, labels: np.ndarray, replicates: int, seed: int = 0
-) -> np.ndarray:
-    """(replicates, measures). A trial's weight is the product of how often each of its speakers was drawn."""
-    if target_speakers(speakers, labels) < 3:
-        raise InputError("intervals need target trials from three speakers or more.")
-    different = np.where(speakers.enroll == speakers.test, speakers.count, speakers.test)
+@dataclass(frozen=True)
+class Resampled:
+    """Each measure's replicates. Plain percentiles are too narrow for few speakers, so Student's t widens them."""
 
-    def replicate(number: int) -> np.ndarray:
-        rng = np.random.default_rng([seed, number])
-        while True:
-            draws = np.append(np.bincount(rng.integers(speakers.count, size=speakers.count), minlength=speakers.count), 1.0)
-            weights = draws[speakers.enroll] * draws[different]
-            if 0 < weights @ labels < weights.sum():
-                return measure(weights)
+    values: dict[str, np.ndarray]
+    target_speakers: int
+    speakers: str
 
-    def batch(numbers: slice) -> list[np.ndarray]:
-        return [replicate(number) for number in range(numbers.start, numbers.stop)]
+    def __sub__(self, other: "Resampled") -> "Resampled":
+        return replace(self, values={name: values - other.values[name] for name, values in self.values.items()})
 
-    results: list[np.ndarray] = []
-    with progress.task("Bootstrap", replicates) as advance:
-        for part in parallel.imap(batch, parallel.blocks(replicates, 10)):
-            results += part
-            advance(len(part))
-    return np.array(results)
+    def intervals(self) -> dict[str, Interval]:
+        from scipy.special import ndtr, stdtrit
+
+        count = self.target_speakers
+        tail = ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 - LEVEL) / 2))
+        return {name: Interval(*np.quantile(values, [tail, 1 - tail]).tolist()) for name, values in self.values.items()}
+
+    def p_values(self) -> dict[str, float]:
+        """Two-sided, against zero, and widened as the intervals are."""
+        from scipy.special import ndtri, stdtr
+
+        def p_value(values: np.ndarray) -> float:
+            tail = (min((values <= 0).sum(), (values >= 0).sum()) + 0.5) / (len(values) + 1)
+            return float(min(1, 2 * stdtr(count - 1, ndtri(tail) * np.sqrt((count - 1) / count))))
+
+        count = self.target_speakers
+        return {name: p_value(values) for name, values in self.values.items()}
 
 
 def target_speakers(speakers: Speakers, labels: np.ndarray) -> int:
     return len(np.unique(speakers.enroll[labels]))
 
 
-def _tail(count: int) -> float:
-    """The share cut from each end. Plain percentiles are too narrow for few speakers, so Student's t widens them."""
-    from scipy.special import ndtr, stdtrit
-
-    return float(ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, (1 - LEVEL) / 2)))
+def can_resample(key: Trials) -> bool:
+    return target_speakers(speakers_of(key), key.labels) >= LEAST_SPEAKERS
 
 
-def interval(values: np.ndarray, count: int) -> Interval:
-    """From one measure's replicates, and the number of speakers with target trials."""
-    return Interval(*np.quantile(values, [_tail(count), 1 - _tail(count)]).tolist())
+def resample(
+    measure: Callable[[np.ndarray], dict[str, float]], speakers: Speakers, labels: np.ndarray, replicates: int
+) -> Resampled:
+    """A trial's weight is the product of how often each of its speakers was drawn. The draws depend on the key alone."""
+    if (count := target_speakers(speakers, labels)) < LEAST_SPEAKERS:
+        raise InputError(f"intervals need target trials from {LEAST_SPEAKERS} speakers or more, not {count}.")
+    second = np.where(speakers.enroll == speakers.test, speakers.count, speakers.test)  # one speaker is drawn once
 
+    def replicate(number: int) -> dict[str, float]:
+        rng = np.random.default_rng(number)
+        while True:
+            draws = np.bincount(rng.integers(speakers.count, size=speakers.count), minlength=speakers.count)
+            weights = draws[speakers.enroll] * np.append(draws, 1.0)[second]
+            if 0 < weights @ labels < weights.sum():
+                return measure(weights)
 
-def p_value(differences: np.ndarray, count: int) -> float:
-    """Two-sided, and widened as the interval is: under 0.05 just when the interval leaves out zero."""
-    from scipy.special import ndtri, stdtr
-
-    tail = (min((differences <= 0).sum(), (differences >= 0).sum()) + 0.5) / (len(differences) + 1)
-    return float(min(1, 2 * stdtr(count - 1, ndtri(tail) * np.sqrt((count - 1) / count))))
+    results = []
+    with progress.task("Bootstrap", replicates) as advance:
+        for result in parallel.imap(replicate, range(replicates)):
+            results.append(result)
+            advance(1)
+    return Resampled(
+        {name: np.array([result[name] for result in results]) for name in results[0]}, count, speakers.describe()
+    )

@@ -12,7 +12,6 @@ from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.errors import InputError, some
 
 
-
 def with_enrollment(trials: Trials, enrollment: Enrollment, *tables: Facts) -> Trials:
     """Give each model its number of segments, and the facts that the tables hold for those segments."""
     group, models = categorize(enrollment.models)
@@ -30,7 +29,9 @@ def has_condition(trials: Trials, name: str) -> bool:
 def _names(trials: Trials) -> list[str]:
     facts = [name for name in (*trials.enroll, *trials.test) if name != "id"]
     sides = [f"{side}.{name}" for side in ("enroll", "test") for name in getattr(trials, side)]
-    return list(dict.fromkeys([*trials.conditions, *["num_enroll_segs"] * ("segments" in trials.enroll), *facts, *sides]))
+    return list(
+        dict.fromkeys([*trials.conditions, *["num_enroll_segs"] * ("segments" in trials.enroll), *facts, *sides])
+    )
 
 
 def condition(trials: Trials, name: str) -> Categories:
@@ -76,7 +77,9 @@ class Speakers(NamedTuple):
     inferred: bool
 
     def describe(self) -> str:
-        return f"{self.count:,} speakers" + " (taken to be the connected components of the target trials)" * self.inferred
+        return (
+            f"{self.count:,} speakers" + " (taken to be the connected components of the target trials)" * self.inferred
+        )
 
 
 def speakers_of(trials: Trials) -> Speakers:
@@ -93,7 +96,9 @@ def speakers_of(trials: Trials) -> Speakers:
         from scipy.sparse.csgraph import connected_components
 
         links = (enroll[trials.labels], test[trials.labels])
-        _, codes = connected_components(coo_array((np.ones(len(links[0]), bool), links), (len(names),) * 2), directed=False)
+        _, codes = connected_components(
+            coo_array((np.ones(len(links[0]), bool), links), (len(names),) * 2), directed=False
+        )
     used = np.zeros(codes.max() + 1, bool)
     used[codes[enroll]] = used[codes[test]] = True
     codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]

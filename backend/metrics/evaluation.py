@@ -1,13 +1,14 @@
 """Evaluating one system, and testing two against each other."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxbayes.backend.metrics import bootstrap, protocols
-from voxbayes.backend.metrics.bootstrap import Interval
+from voxbayes.backend.metrics import protocols
+from voxbayes.backend.metrics.bootstrap import LEVEL, Interval, Resampled, resample
 from voxbayes.backend.metrics.conditions import partitions, speakers_of
 from voxbayes.backend.metrics.measures import EerKind, Metrics, Ranking, equalizing
 from voxbayes.backend.metrics.protocols import Protocol
@@ -46,9 +47,8 @@ class Evaluation:
     calibrated: bool | None = None
     equalized: Metrics | None = None
     conditions: list[Condition] = field(default_factory=list)
-    intervals: dict[str, Interval] = field(default_factory=dict)  # by the names in Metrics.flat; also "equalized.eer"
-    speakers: str | None = None  # whom the intervals resample
     left_out: int = 0
+    resampled: Resampled | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name not in Metrics.__dataclass_fields__:
@@ -59,8 +59,31 @@ class Evaluation:
     def headline(self) -> Metrics:
         return self.equalized or self.pooled
 
+    def flat(self) -> dict[str, float]:
+        """Every measure by name: those of Metrics.flat, and again as "equalized.eer" and so on."""
+        return _flat(self.pooled, self.equalized)
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        return self.resampled.intervals() if self.resampled else {}
+
+    def against(self, other: "Evaluation") -> dict[str, Difference]:
+        """These measures less another system's. Both must have been resampled on the same key."""
+        if not (self.resampled and other.resampled):
+            raise InputError("a paired test needs both evaluations to have replicates.")
+        differences, theirs = self.resampled - other.resampled, other.flat()
+        intervals, p_values = differences.intervals(), differences.p_values()
+        return {
+            name: Difference(value - theirs[name], intervals[name], p_values[name])
+            for name, value in self.flat().items()
+        }
+
     def to_dict(self) -> dict[str, Any]:
-        result = self.pooled.to_dict() | {"targets": self.targets, "nontargets": self.nontargets, "left_out": self.left_out}
+        result = self.pooled.to_dict() | {
+            "targets": self.targets,
+            "nontargets": self.nontargets,
+            "left_out": self.left_out,
+        }
         result |= {"eer_kind": self.eer_kind, "cprimary_priors": self.protocol.primary, "calibrated": self.calibrated}
         if self.equalized:
             result["equalized"] = self.equalized.to_dict() | {"by": self.protocol.by}
@@ -68,22 +91,33 @@ class Evaluation:
                 {"values": values, "targets": targets, "nontargets": others} | (metrics.to_dict() if metrics else {})
                 for values, targets, others, metrics in self.conditions
             ]
-        return result | ({"intervals": self.intervals, "speakers": self.speakers} if self.intervals else {})
+        return result | ({"intervals": self.intervals, "speakers": self.resampled.speakers} if self.resampled else {})
 
     def rows(self) -> list[list[str]]:
         """A table of the measures, with its header."""
-        columns = {"": self.pooled} | ({"equalized.": self.equalized} if self.equalized else {})
-
-        def cell(name: str, value: float) -> str:
-            bounds = self.intervals.get(name)
-            return format_measure(name, value) + (f" [{', '.join(format_measure(name, b) for b in bounds)}]" if bounds else "")
-
-        body = [
-            [self.title(name), *(cell(prefix + name, metrics.flat()[name]) for prefix, metrics in columns.items())]
-            for name in self.pooled.flat()
-            if "cprimary" not in name or len(self.protocol.primary) > 1
+        prefixes = {"Pooled": ""} | ({"Equalized": "equalized."} if self.equalized else {})
+        names = [name for name in self.pooled.flat() if "cprimary" not in name or len(self.protocol.primary) > 1]
+        return [
+            ["Measure", *prefixes],
+            *([self.title(name), *(self.cell(prefix + name) for prefix in prefixes.values())] for name in names),
         ]
-        return [["Measure", "Pooled", "Equalized"][: 1 + len(columns)], *body]
+
+    def cell(self, name: str) -> str:
+        """A measure as text, with its interval if there is one."""
+        bounds = ", ".join(format_measure(name, bound) for bound in self.intervals.get(name, ()))
+        return format_measure(name, self.flat()[name]) + f" [{bounds}]" * bool(bounds)
+
+    def difference_rows(self, other: "Evaluation") -> list[list[str]]:
+        body = [
+            [
+                "equalized " * name.startswith("equalized") + self.title(name),
+                format_measure(name, value),
+                f"[{format_measure(name, low)}, {format_measure(name, high)}]",
+                f"{p_value:.3f}",
+            ]
+            for name, (value, (low, high), p_value) in self.against(other).items()
+        ]
+        return [["Measure", "Difference", "Interval", "p"], *body]
 
     def condition_rows(self) -> list[list[str]]:
         names = ("eer", "min_cprimary", "act_cprimary", "cllr")
@@ -98,7 +132,11 @@ class Evaluation:
         """A measure's name for people, with its operating point."""
         name, _, prior = name.removeprefix("equalized.").partition("(")
         priors = ", ".join(f"{p:g}" for p in self.protocol.primary)
-        titles = {"eer": f"EER ({'convex hull' if self.eer_kind == 'hull' else 'interpolated'})", "cllr": "Cllr", "min_cllr": "minCllr"}
+        titles = {
+            "eer": f"EER ({'convex hull' if self.eer_kind == 'hull' else 'interpolated'})",
+            "cllr": "Cllr",
+            "min_cllr": "minCllr",
+        }
         titles |= {f"{kind}_dcf": f"{kind}DCF (p_target {prior}" for kind in ("min", "act")}
         return (titles | {f"{kind}_cprimary": f"{kind}Cprimary (p_target {priors})" for kind in ("min", "act")})[name]
 
@@ -108,17 +146,21 @@ class Evaluation:
             notes.append(f"The protocol leaves out {self.left_out:,} more trials.")
         if self.equalized:
             notes.append(f"Equalized over {', '.join(self.protocol.by)}.")
-        if self.intervals:
-            notes.append(f"Intervals are {bootstrap.LEVEL:.0%}, by bootstrap over {self.speakers}.")
+        if self.resampled:
+            notes.append(f"Intervals are {LEVEL:.0%}, by bootstrap over {self.resampled.speakers}.")
         if not self.calibrated:
             state = "are not calibrated" if self.calibrated is False else "may not be calibrated"
             notes.append(f"These scores {state}: the actual costs and Cllr hold only for log likelihood ratios.")
         return notes
 
     def __str__(self) -> str:
-        rows = self.rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), *self.notes()])
+        tables = [self.rows(), *[self.condition_rows()] * bool(self.conditions)]
+        return "\n\n".join([*map(aligned, tables), "\n".join(self.notes())])
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def format_measure(name: str, value: float) -> str:
@@ -148,7 +190,9 @@ class _Measurer:
         if protocol.by:
             self.partition, self.values = partitions(self.trials, protocol.by)
             if len(self.values) > _MAX_PARTITIONS:
-                raise InputError(f"those columns make {len(self.values):,} partitions; the limit is {_MAX_PARTITIONS:,}.")
+                raise InputError(
+                    f"those columns make {len(self.values):,} partitions; the limit is {_MAX_PARTITIONS:,}."
+                )
             self.cells = 2 * self.partition + self.trials.labels
 
     def measure(self, ranking: Ranking, weights: np.ndarray | None = None) -> Metrics:
@@ -158,25 +202,27 @@ class _Measurer:
         equalized = self.measure(self.ranking, equalizing(self.cells, weights)) if self.protocol.by else None
         return self.measure(self.ranking, weights), equalized
 
-    def flat(self, weights: np.ndarray | None = None) -> dict[str, float]:
-        pooled, equalized = self.both(weights)
-        return pooled.flat() | {f"equalized.{name}": value for name, value in (equalized.flat() if equalized else {}).items()}
-
     def conditions(self) -> list[Condition]:
         def one(part: int) -> Condition:
             rows = self.partition == part
             labels = self.trials.labels[rows]
-            metrics = self.measure(Ranking(self.scores.values[rows], labels)) if 0 < labels.sum() < len(labels) else None
+            metrics = (
+                self.measure(Ranking(self.scores.values[rows], labels)) if 0 < labels.sum() < len(labels) else None
+            )
             values = dict(zip(self.protocol.by, self.values[part], strict=True))
             return Condition(values, int(labels.sum()), int((~labels).sum()), metrics)
 
-        return [one(part) for part in sorted(range(len(self.values)), key=self.values.__getitem__)] if self.protocol.by else []
+        return (
+            [one(part) for part in sorted(range(len(self.values)), key=self.values.__getitem__)]
+            if self.protocol.by
+            else []
+        )
 
-    def resampled(self, measures: Callable[[np.ndarray], dict[str, float]], replicates: int) -> tuple[np.ndarray, int, str]:
-        """(measures, replicates), the number of speakers with target trials, and who the speakers are."""
-        speakers, labels = speakers_of(self.trials), self.trials.labels
-        values = bootstrap.resample(lambda weights: np.array([*measures(weights).values()]), speakers, labels, replicates)
-        return values.T, bootstrap.target_speakers(speakers, labels), speakers.describe()
+
+def _flat(pooled: Metrics, equalized: Metrics | None) -> dict[str, float]:
+    return pooled.flat() | {
+        f"equalized.{name}": value for name, value in (equalized.flat() if equalized else {}).items()
+    }
 
 
 def evaluate(
@@ -195,40 +241,30 @@ def evaluate(
     """
     joined = keyed(scores, key)
     measurer = _Measurer(joined, protocols.choose(joined.trials, preset, p_target, by), eer)
-    (pooled, equalized), targets = measurer.both(), int(np.count_nonzero(measurer.trials.labels))
-    intervals, speakers = {}, None
+    labels, resampled = measurer.trials.labels, None
+    (pooled, equalized), targets = measurer.both(), int(np.count_nonzero(labels))
     if replicates:
-        values, count, speakers = measurer.resampled(measurer.flat, replicates)
-        intervals = {name: bootstrap.interval(row, count) for name, row in zip(measurer.flat(), values, strict=True)}
-    counted = len(measurer.trials)
+        resampled = resample(
+            lambda weights: _flat(*measurer.both(weights)), speakers_of(measurer.trials), labels, replicates
+        )
     return Evaluation(
-        pooled, targets, counted - targets, measurer.protocol, eer, joined.calibrated,
-        equalized, measurer.conditions(), intervals, speakers, len(joined) - counted,
-    )  # fmt: skip
+        pooled,
+        targets,
+        len(labels) - targets,
+        measurer.protocol,
+        eer,
+        joined.calibrated,
+        equalized,
+        measurer.conditions(),
+        len(joined) - len(labels),
+        resampled,
+    )
 
 
 def paired_test(
-    first: Scores,
-    second: Scores,
-    key: Trials | None = None,
-    *,
-    p_target: float | Sequence[float] | None = None,
-    by: str | Sequence[str] | None = None,
-    preset: str | None = None,
-    eer: EerKind = "interpolated",
-    replicates: int = 1000,
+    first: Scores, second: Scores, key: Trials | None = None, *, replicates: int = 1000, **options: Any
 ) -> dict[str, Difference]:
-    """First less second in every measure, with both systems judged on the same resampled speakers."""
+    """First less second in every measure, both judged on the same resampled speakers. The options are `evaluate`'s."""
     joined = keyed(first, key)
-    protocol = protocols.choose(joined.trials, preset, p_target, by)
-    one, other = _Measurer(joined, protocol, eer), _Measurer(second.on(joined.trials), protocol, eer)
-
-    def differences(weights: np.ndarray | None = None) -> dict[str, float]:
-        theirs = other.flat(weights)
-        return {name: value - theirs[name] for name, value in one.flat(weights).items()}
-
-    values, count, _ = one.resampled(differences, replicates)
-    return {
-        name: Difference(value, bootstrap.interval(row, count), bootstrap.p_value(row, count))
-        for (name, value), row in zip(differences().items(), values, strict=True)
-    }
+    other = replace(second.on(joined.trials), trials=joined.trials)
+    return evaluate(joined, replicates=replicates, **options).against(evaluate(other, replicates=replicates, **options))

@@ -74,7 +74,9 @@ class Ranking:
             scores.sort()
             return scores
 
-        return parallel.run(ordered, zip(*parallel.run(split, parallel.blocks(len(self.scores), 4 * _BLOCK)), strict=True))
+        return parallel.run(
+            ordered, zip(*parallel.run(split, parallel.blocks(len(self.scores), 4 * _BLOCK)), strict=True)
+        )
 
     @cached_property
     def _slots(self) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +97,8 @@ class Ranking:
             )
         else:
             (target_loss, miss), (other_loss, rejected) = (
-                _losses(self.scores[own], sign, thresholds, weights[own]) for own, sign in ((self.labels, -1), (~self.labels, 1))
+                _losses(self.scores[own], sign, thresholds, weights[own])
+                for own, sign in ((self.labels, -1), (~self.labels, 1))
             )
         least = {p: curve.min_dcf(p) for p in priors}
         actual = {p: float(detection_cost(miss[k], 1 - rejected[k], p)) for k, p in enumerate(priors)}

@@ -41,7 +41,9 @@ def matches(trials: Trials, name: str, value: str) -> np.ndarray:
     return np.array([level.lower() == value for level in levels])[codes]
 
 
-_CTS = Protocol((0.01, 0.005), ("num_enroll_segs", "phone_num_match", "gender", "source_type"), same_phone_nontargets=False)
+_CTS = Protocol(
+    (0.01, 0.005), ("num_enroll_segs", "phone_num_match", "gender", "source_type"), same_phone_nontargets=False
+)
 DEFAULT = Protocol((0.01, 0.005), also=(0.05,))
 PRESETS = {
     "sre16": replace(_CTS, by=("num_enroll_segs", "language", "gender", "phone_num_match")),
@@ -57,7 +59,9 @@ PRESETS = {
 }
 
 
-def choose(trials: Trials, preset: str | None, p_target: float | Sequence[float] | None, by: str | Sequence[str] | None) -> Protocol:
+def choose(
+    trials: Trials, preset: str | None, p_target: float | Sequence[float] | None, by: str | Sequence[str] | None
+) -> Protocol:
     """A preset, with any priors and partitions that the user gave in place of its own."""
     protocol = DEFAULT
     if preset:

@@ -63,7 +63,9 @@ class Scorer(Model):
         """The score of enroll[i[k]] against test[j[k]], for each k."""
         i, j = np.asarray(i), np.asarray(j)
         _check_sides(enroll, test)
-        if i.shape != j.shape or (i.size and (min(i.min(), j.min()) < 0 or i.max() >= len(enroll) or j.max() >= len(test))):
+        if i.shape != j.shape or (
+            i.size and (min(i.min(), j.min()) < 0 or i.max() >= len(enroll) or j.max() >= len(test))
+        ):
             raise InputError("i and j must be equally long, and hold positions in the enrolment and test sides.")
         return self._pairs(enroll, test, i, j) if i.size else np.empty(0, np.float32)
 

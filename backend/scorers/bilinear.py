@@ -38,7 +38,10 @@ class BilinearScorer(Scorer):
         scores, ends = np.empty(len(i), np.float32), np.cumsum(np.bincount(cells))
         for cell, trials in enumerate(np.split(order, ends[:-1])):
             if len(trials):
-                (_, models), (_, segments) = enroll_groups[cell // len(test_groups)], test_groups[cell % len(test_groups)]
+                (_, models), (_, segments) = (
+                    enroll_groups[cell // len(test_groups)],
+                    test_groups[cell % len(test_groups)],
+                )
                 scores[trials] = self._pairs(models, segments, enroll_place[i[trials]], test_place[j[trials]])
         return scores
 

@@ -82,7 +82,9 @@ class HeavyTailedPLDA(Scorer):
     def _pairs(self, enroll: Side, test: Side, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         device = current().device
         gains = device.xp.asarray(self.gains_)
-        return by_blocks(partial(device.kernels.pair_evidence, self._on_device(enroll), self._on_device(test), gains), i, j)
+        return by_blocks(
+            partial(device.kernels.pair_evidence, self._on_device(enroll), self._on_device(test), gains), i, j
+        )
 
     def _fill(self, scores: Array, enroll: Side, test: Side) -> None:
         i, j = np.indices(scores.shape, np.int32).reshape(2, -1)

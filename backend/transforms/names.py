@@ -9,7 +9,13 @@ from voxbayes.backend.transforms.linear import LDA, WCCN, Center, Whiten
 from voxbayes.data.model import check_choice
 from voxbayes.errors import InputError
 
-TRANSFORMS: dict[str, type[Transform]] = {"center": Center, "whiten": Whiten, "lda": LDA, "wccn": WCCN, "length-norm": LengthNorm}
+TRANSFORMS: dict[str, type[Transform]] = {
+    "center": Center,
+    "whiten": Whiten,
+    "lda": LDA,
+    "wccn": WCCN,
+    "length-norm": LengthNorm,
+}
 
 
 def parse_transform(text: str) -> Transform:
@@ -28,7 +34,12 @@ def parse_transform(text: str) -> Transform:
 def describe_transforms(transforms: Sequence[Transform]) -> str:
     names = {kind: name for name, kind in TRANSFORMS.items()}
     texts = (
-        ":".join([names.get(type(step), type(step).__name__), *(f"{value:g}" for value in step.get_params().values() if value)])
+        ":".join(
+            [
+                names.get(type(step), type(step).__name__),
+                *(f"{value:g}" for value in step.get_params().values() if value),
+            ]
+        )
         for step in transforms
     )
     return ",".join(texts) or "no transform"

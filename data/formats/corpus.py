@@ -16,7 +16,9 @@ from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, about, some
 
 # Commands that only decode a file, which is then read directly.
-_SPH2PIPE = re.compile(r"(?:\S*/)?sph2pipe(?: +(?:-f +(?:wav|rif)|-p|-c +(?P<channel>[12])))* +(?P<file>[^\s|;&$`-]\S*) *\|")
+_SPH2PIPE = re.compile(
+    r"(?:\S*/)?sph2pipe(?: +(?:-f +(?:wav|rif)|-p|-c +(?P<channel>[12])))* +(?P<file>[^\s|;&$`-]\S*) *\|"
+)
 _FLAC = re.compile(r"(?:\S*/)?flac(?: +-[cds]+)+ +(?P<file>[^\s|;&$`-]\S*) *\|")
 
 
@@ -47,7 +49,9 @@ def read_utterances(path: PathLike, *, channel: str | None = None, run_commands:
 def _read_list(path: Path) -> Facts:
     table = read_table(path, HEADER, least=1, first_cell=["path"])
     if not table.spelled or "path" not in (columns := columns_of(table)):
-        raise table.error(-bool(table.spelled), "an audio list starts with a header that names the columns id and path.")
+        raise table.error(
+            -bool(table.spelled), "an audio list starts with a header that names the columns id and path."
+        )
     folder = path.absolute().parent
     columns["path"] = as_text([os.path.join(folder, name.replace("\\", "/")) for name in columns["path"]])  # noqa: PTH118
     if "side" in columns:
@@ -100,7 +104,12 @@ def _read_data_directory(folder: Path) -> Facts:
         if (rows < 0).any():
             raise table.error(int(rows.argmin()), f"wav.scp lacks the recordings {some(set(table.text(1)[rows < 0]))}.")
         start, end = table.numbers(2), table.numbers(3)
-        columns = {"id": table.text(0), "session": table.text(1), "start": start, "end": np.where(end == -1, np.nan, end)}
+        columns = {
+            "id": table.text(0),
+            "session": table.text(1),
+            "start": start,
+            "end": np.where(end == -1, np.nan, end),
+        }
         if len(table.columns) > 4:
             columns["channel"] = as_text([chr(ord("a") + int(number) % 26) for number in table.numbers(4)])
         facts = Facts.from_columns(facts.take(rows).columns | columns)

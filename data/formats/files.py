@@ -2,19 +2,39 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
 
 from voxbayes.errors import InputError, about
 
 PathLike: TypeAlias = str | os.PathLike[str]
+WORK_SUFFIX = ".work"
+_inputs: ContextVar[set[str] | None] = ContextVar("inputs", default=None)
+
+
+@contextmanager
+def protecting_inputs(paths: Iterable[PathLike] = ()) -> Iterator[None]:
+    """Inside, neither these files nor any that is read can be written over."""
+    token = _inputs.set({*(_inputs.get() or ()), *map(os.path.realpath, paths)})
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def check_output(path: PathLike) -> None:
+    if os.path.realpath(path) in (_inputs.get() or ()):
+        raise InputError(f"{path} is also an input of this command, and would be lost. Choose another output name.")
 
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[Path]:
     """Any failure to read inside the block becomes an InputError that names the file."""
+    if (inputs := _inputs.get()) is not None and Path(path).parent.suffix != WORK_SUFFIX:
+        inputs.add(os.path.realpath(path))
     with about(path):
         try:
             yield Path(path)
@@ -41,6 +61,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout, which must not be renamed over
         yield Path(path)
         return
+    check_output(path)
     target = Path(path).resolve()
     temporary = target.with_name(f".{target.name[:200]}.{secrets.token_hex(4)}.partial")
     try:

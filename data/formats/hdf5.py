@@ -91,7 +91,7 @@ def write_array(group: h5py.Group, name: str, array: Any) -> None:
 def _write_rows(group: h5py.Group, name: str, rows: Any) -> None:
     row_bytes = int(np.prod(rows.shape[1:])) * rows.dtype.itemsize
     chunk = (min(len(rows), max(1, _CHUNK_BYTES // row_bytes)), *rows.shape[1:])
-    dataset = group.create_dataset(name, rows.shape, rows.dtype, chunks=chunk, fill_time="never")
+    dataset = group.create_dataset(name, rows.shape, rows.dtype, chunks=chunk)
     for block in blocks(len(rows), max(1, _COPY_BYTES // row_bytes)):
         dataset[block] = rows[block]
 
@@ -101,8 +101,8 @@ def created(path: PathLike) -> Iterator[h5py.File]:
     # Through a Python file, a full disk is an OSError; libver 1.10 puts checksums on the file's own structure.
     with (
         replacing(path) as temporary,
-        temporary.open("wb+", buffering=0) as raw,
-        h5py.File(raw, "w", libver=("v110", "v110"), track_order=True, rdcc_nbytes=0) as file,
+        temporary.open("wb+") as raw,
+        h5py.File(raw, "w", libver=("v110", "v110"), track_order=True) as file,
     ):
         yield file
 
@@ -119,6 +119,11 @@ def write_tree(path: PathLike, node: Node) -> None:
 
     with created(path) as file:
         write(file, node)
+
+
+def read_tree(path: PathLike) -> Node:
+    with opened(path) as file:
+        return read_group(file)
 
 
 def read_group(group: h5py.Group, depth: int = 0) -> Node:

@@ -142,8 +142,12 @@ class Writer:
                 self.number(size)
             self.parts.append((array.ravel()[triangle(len(array))] if packed else array).tobytes())
         else:
-            rows = [" ".join(row[: k + 1 if packed else None]) for k, row in enumerate(np.atleast_2d(array).astype(str))]
-            self.parts.append((" [" + "".join(("\n  " if array.ndim == 2 else " ") + row for row in rows) + " ]\n").encode())
+            rows = [
+                " ".join(row[: k + 1 if packed else None]) for k, row in enumerate(np.atleast_2d(array).astype(str))
+            ]
+            self.parts.append(
+                (" [" + "".join(("\n  " if array.ndim == 2 else " ") + row for row in rows) + " ]\n").encode()
+            )
         return self
 
     def bytes(self) -> bytes:

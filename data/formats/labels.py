@@ -1,5 +1,6 @@
 """Tables of facts by id: with a header, or Kaldi's utt2spk, spk2utt, utt2dur and their like."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from voxbayes.data.facts import NUMERIC, Facts
 from voxbayes.data.formats.files import PathLike
 from voxbayes.data.formats.table import Table, is_number, read_table
 from voxbayes.data.formats.table_writer import write_columns
-from voxbayes.data.ids import with_side
+from voxbayes.data.ids import as_text, with_side
 from voxbayes.errors import InputError, about, some
+
+log = logging.getLogger(__name__)
 
 _SPELLINGS = {
     "id": ("id", "utt", "utt_id", "utterance", "utterance_id", "segmentid", "segment_id", "segment"),
@@ -69,3 +72,13 @@ def read_labels(path: PathLike) -> Facts:
 
 def write_labels(path: PathLike, facts: Facts) -> None:
     write_columns(path, facts.without("side").columns)  # the side is already part of the id
+
+
+def write_skipped(path: PathLike, skipped: dict[str, str] | None) -> None:
+    """List the recordings that a job left out, if it was allowed to leave any out."""
+    if skipped is None:
+        return
+    reasons = [" ".join(reason.split()) for reason in skipped.values()]
+    write_columns(path, {"id": as_text(skipped), "reason": as_text(reasons)})
+    if skipped:
+        log.warning(f"Left out {len(skipped):,} bad recordings ({some(skipped, 3)}); {path} says why.")

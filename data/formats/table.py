@@ -84,7 +84,14 @@ def is_number(cells: pa.ChunkedArray) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern, ignore_case=True).to_numpy()
 
 
-def read_table(path: PathLike, header: Collection[str] = (), *, least: int = 2, first_cell: Collection[str] = (), ragged: bool = False) -> Table:
+def read_table(
+    path: PathLike,
+    header: Collection[str] = (),
+    *,
+    least: int = 2,
+    first_cell: Collection[str] = (),
+    ragged: bool = False,
+) -> Table:
     """Read a list of at least `least` columns.
 
     Its first row is a header if two of its cells are in `header`, or if it starts with one of `first_cell`.

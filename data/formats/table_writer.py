@@ -13,7 +13,9 @@ from voxbayes.data.ids import Categories, categorize
 from voxbayes.errors import InputError
 
 
-def write_table(path: PathLike, columns: Sequence[Any], header: Sequence[str] | None = None, delimiter: str = "\t") -> None:
+def write_table(
+    path: PathLike, columns: Sequence[Any], header: Sequence[str] | None = None, delimiter: str = "\t"
+) -> None:
     """Write columns of numbers, text or Categories. Spaces give way to tabs if they would not read back."""
     columns = [categorize(c) if isinstance(c, np.ndarray) and c.dtype == object else c for c in columns]
     levels = {k: pa.array(c.levels, pa.string()) for k, c in enumerate(columns) if isinstance(c, Categories)}
@@ -26,7 +28,9 @@ def write_table(path: PathLike, columns: Sequence[Any], header: Sequence[str] | 
     if delimiter == " " and holds(r'[\s,;"]|^#$'):
         delimiter = "\t"
     if holds(r'["\t]|^#(\s|$)'):
-        levels = {k: pc.binary_join_element_wise('"', pc.replace_substring(v, '"', '""'), '"', "") for k, v in levels.items()}
+        levels = {
+            k: pc.binary_join_element_wise('"', pc.replace_substring(v, '"', '""'), '"', "") for k, v in levels.items()
+        }
 
     def lines(rows: slice) -> pa.Buffer:
         cells = [

@@ -126,7 +126,9 @@ def _nist_columns(trials: Trials) -> dict[str, Categories]:
 def _named_sides(table: Table, models: tuple[str, ...] = (), segments: tuple[str, ...] = ()) -> tuple[int, int]:
     enroll, test = table.find((*_ENROLL, *models)), table.find((*_TEST, *segments))
     if enroll is None or test is None:
-        raise table.error(-1, f"the header {some(table.spelled or [])} must name modelid and segmentid, or enroll and test.")
+        raise table.error(
+            -1, f"the header {some(table.spelled or [])} must name modelid and segmentid, or enroll and test."
+        )
     return enroll, test
 
 
@@ -134,7 +136,9 @@ def _is_label(cells: pa.ChunkedArray) -> np.ndarray:
     return pc.is_in(pc.utf8_lower(cells), pa.array(list(_MEANING))).to_numpy()
 
 
-def _stands_first(table: Table, test: Callable[[pa.ChunkedArray], np.ndarray], what: str, dialect: Dialect | None) -> bool:
+def _stands_first(
+    table: Table, test: Callable[[pa.ChunkedArray], np.ndarray], what: str, dialect: Dialect | None
+) -> bool:
     """Whether the label or score is the first of three columns, not the last."""
     if len(table.columns) != 3:
         raise table.error(0, f"found {len(table.columns)} columns, not two ids and a {what}. Name them in a header.")
@@ -142,7 +146,9 @@ def _stands_first(table: Table, test: Callable[[pa.ChunkedArray], np.ndarray], w
     if first == last == 1:
         first, last = (test(table.columns[k]).mean() for k in (0, 2))
     if max(first, last) < 0.5:
-        raise table.error(int(test(table.columns[2][:1000]).argmin()), f"neither the first nor the last column is a {what}.")
+        raise table.error(
+            int(test(table.columns[2][:1000]).argmin()), f"neither the first nor the last column is a {what}."
+        )
     if min(first, last) < 0.9:
         return bool(first > last)
     if test is is_number:  # among whole-number ids, the one column with fractions holds the scores

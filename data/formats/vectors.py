@@ -34,7 +34,9 @@ def write_embeddings(path: PathLike, embeddings: Embeddings, *, text: bool = Fal
     suffix = Path(path).suffix.lower()
     if suffix in (".ark", ".scp"):
         archive, script = (Path(path).with_suffix(".ark"), path) if suffix == ".scp" else (path, None)
-        kaldi.write_archive(archive, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text, script=script)
+        kaldi.write_archive(
+            archive, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text, script=script
+        )
     elif suffix == ".npz":
         facts = embeddings.facts.without("id").columns
         arrays = {"ids": embeddings.ids, "vectors": embeddings.vectors}
@@ -81,13 +83,17 @@ def _read_npz(path: Path) -> Embeddings:
         raise InputError(f"needs one matrix beside the ids, but has {some(matrices) or 'none'}. Name it vectors.")
     plural = {"speakers": "speaker", "sessions": "session", "durations": "duration"}
     facts = {plural.get(name, name): array for name, array in arrays.items() if array.shape == ids.shape}
-    return Embeddings(arrays["vectors" if "vectors" in matrices else matrices[0]], Facts.from_columns(facts | {"id": ids}))
+    return Embeddings(
+        arrays["vectors" if "vectors" in matrices else matrices[0]], Facts.from_columns(facts | {"id": ids})
+    )
 
 
 def _read_npy(archive: zipfile.ZipFile, name: str, path: Path) -> np.ndarray:
     npy = np.lib.format
     with archive.open(name) as file:
-        shape, _, dtype = (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+        shape, _, dtype = (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(
+            file
+        )
         if dtype.hasobject:
             raise InputError(f"{name!r} is pickled, and a pickle can run code. Save text as np.array(ids, dtype=str).")
         limits.check_array(name, shape, dtype.itemsize, path.stat().st_size)

@@ -1,0 +1,1 @@
+"""Timings and accuracy beside the peers. Nothing else imports this package."""

@@ -85,7 +85,9 @@ class Spectral(Model):
         if self.snip_edges:
             return samples
         count, before = max(1, (len(samples) + shift // 2) // shift), length // 2 - shift // 2
-        mirrored = np.concatenate([samples[: max(before, 0)][::-1], samples[max(-before, 0) :], samples[: -length - 1 : -1]])
+        mirrored = np.concatenate(
+            [samples[: max(before, 0)][::-1], samples[max(-before, 0) :], samples[: -length - 1 : -1]]
+        )
         return mirrored[: (count - 1) * shift + length]
 
     @cached_property
@@ -108,5 +110,7 @@ class Spectral(Model):
 
             return get_filterbanks(self.mels, size, self.rate, self.low_hz, self.high_hz).T / size
         bins = np.log1p(np.fft.rfftfreq(size, 1 / self.rate) / 700)
-        edges, step = np.linspace(np.log1p(self.low_hz / 700), np.log1p(self.high_hz / 700), self.mels + 2, retstep=True)
+        edges, step = np.linspace(
+            np.log1p(self.low_hz / 700), np.log1p(self.high_hz / 700), self.mels + 2, retstep=True
+        )
         return np.maximum(0, 1 - np.abs(bins[:, None] - edges[1:-1]) / step)

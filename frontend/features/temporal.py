@@ -1,4 +1,4 @@
-"""Steps across the frames of one recording: deltas, sliding normalisation and voice activity detection."""
+"""Steps across the frames of one recording: deltas and sliding normalisation."""
 
 import numpy as np
 
@@ -47,7 +47,3 @@ def normalize(frames: Array, window: int, *, variance: bool) -> Array:
         return frames - xp.astype(mean, xp.float32)
     spread = sliding_mean(xp.astype(frames, xp.float64) ** 2, window) - mean**2
     return xp.astype((frames - mean) / xp.sqrt(xp.maximum(spread, 1e-10)), xp.float32)
-
-
-def kaldi_vad(log_energy: np.ndarray, threshold: float, mean_scale: float) -> np.ndarray:
-    return log_energy > threshold + mean_scale * log_energy.mean()

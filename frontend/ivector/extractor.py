@@ -10,12 +10,13 @@ from voxbayes.compute import parallel, progress
 from voxbayes.compute.em import Checkpoint, run_em
 from voxbayes.compute.resources import current
 from voxbayes.data.embeddings import Embeddings
-from voxbayes.data.model import Count, Model, Natural
+from voxbayes.data.model import Count, Natural
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work
 from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
+from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.ivector.variability import Batch, Posterior, Subspace, e_step, m_step
 from voxbayes.frontend.recordings import Skipped
@@ -26,15 +27,25 @@ _START_SCALE = 0.1  # deviations by which a random start moves each mean
 
 
 @dataclass(eq=False)
-class IVectorExtractor(Model):
+class IVectorExtractor(Extractor):
     """A total-variability model, trained by EM with minimum divergence."""
 
     rank: Count = 200
     iterations: Count = 5
     seed: Natural = 0
 
-    def fit(self, data: Stats | Utterances, ubm: UBM | None = None, *, checkpoint: Checkpoint | None = None) -> Self:
-        """Train on statistics, which carry their UBM; or on audio, aligned afresh in each pass so that none is stored."""
+    def fit(
+        self,
+        data: Stats | Utterances,
+        ubm: UBM | None = None,
+        *,
+        start: "IVectorExtractor | None" = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> Self:
+        """Train on statistics, which carry their UBM; or on audio, aligned afresh in each pass so that none is stored.
+
+        `start` is a trained extractor of the same shape to go on from.
+        """
         if ubm is None:
             if not isinstance(data, Stats) or data.ubm is None:
                 raise InputError("the training data carries no UBM. Give one with --ubm.")
@@ -52,12 +63,18 @@ class IVectorExtractor(Model):
             return m_step(subspace, self.covariances_, sums)
 
         subspace, self.log_likelihoods_ = run_em(
-            step, self._random_start(), self.iterations, checkpoint=checkpoint, label="Total variability"
+            step,
+            Subspace(start.means_, start.loadings_) if start else self._random_start(),
+            self.iterations,
+            checkpoint=checkpoint,
+            label="Total variability",
         )
         self.means_, self.loadings_ = subspace
         return self
 
-    def transform(self, data: Stats | Utterances, *, work: Work | None = None, skipped: Skipped | None = None) -> Embeddings:
+    def transform(
+        self, data: Stats | Utterances, *, work: Work | None = None, skipped: Skipped | None = None
+    ) -> Embeddings:
         """One i-vector per recording. With `skipped`, bad recordings are noted there and left out."""
         self.require_fitted()
         self._check(data)

@@ -35,7 +35,10 @@ class Mixture(NamedTuple):
         means, size = self.means - origin, len(origin)
         if self.full:
             precisions = np.linalg.inv(self.covariances)
-            linear, log_determinants = np.einsum("cfg,cg->cf", precisions, means), np.linalg.slogdet(self.covariances)[1]
+            linear, log_determinants = (
+                np.einsum("cfg,cg->cf", precisions, means),
+                np.linalg.slogdet(self.covariances)[1],
+            )
             quadratic = (precisions * (np.eye(size) / 2 - 1)).reshape(len(means), -1)[:, linalg.triangle(size)]
         else:
             linear, log_determinants = means / self.covariances, np.log(self.covariances).sum(axis=1)
@@ -63,9 +66,14 @@ class Aligner:
         """Σ_t γ_tc, Σ_t γ_tc·v_t and the log likelihood; v is the frame ("first") or its "diagonal" or "full" expansion."""
         xp, kernels, size = self.device.xp, self.device.kernels, frames.shape[1]
         width = {"first": size, "diagonal": 1 + 2 * size, "full": 1 + size + size * (size + 1) // 2}[moments]
-        zeroth, first = xp.zeros(self.components, dtype=xp.float32), xp.zeros((self.components, width), dtype=xp.float32)
+        zeroth, first = (
+            xp.zeros(self.components, dtype=xp.float32),
+            xp.zeros((self.components, width), dtype=xp.float32),
+        )
         log_likelihood = 0.0
-        for rows in parallel.blocks(frames.shape[0], max(256, _BLOCK_LOGITS // self.components) * self.device.tile_scale):
+        for rows in parallel.blocks(
+            frames.shape[0], max(256, _BLOCK_LOGITS // self.components) * self.device.tile_scale
+        ):
             values = {"first": frames[rows, :], "diagonal": self.expand(frames[rows, :], False)}
             if self.full is not None or moments == "full":
                 values["full"] = self.expand(frames[rows, :], True)
@@ -76,7 +84,9 @@ class Aligner:
         return self.device.to_host(zeroth), self.device.to_host(first), log_likelihood
 
 
-def em_step(mixture: Mixture, frames: Array, variances: np.ndarray, *, full: bool, preselect: int) -> tuple[Mixture, float]:
+def em_step(
+    mixture: Mixture, frames: Array, variances: np.ndarray, *, full: bool, preselect: int
+) -> tuple[Mixture, float]:
     """The next mixture, and this one's log likelihood per frame. `variances`, those of all frames, set the floor."""
     aligner, size = Aligner(mixture, preselect), frames.shape[1]
 

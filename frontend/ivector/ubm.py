@@ -65,7 +65,9 @@ class UBM(Model):
         with progress.task("Growing the UBM", sum(size**2 for size in sizes)) as advance:
             for size in [] if checkpoint and checkpoint.exists() else sizes:
                 part = frames[: min(max(_GROWTH_FRAMES * size, 20_000), frames.shape[0]), :]
-                mixture, _ = run_em(partial(step, frames=part, full=False), split(mixture, size, rng), _GROWTH_ITERATIONS)
+                mixture, _ = run_em(
+                    partial(step, frames=part, full=False), split(mixture, size, rng), _GROWTH_ITERATIONS
+                )
                 advance(size**2)
         refine = partial(step, frames=frames, full=self.covariance == "full")
         mixture, self.log_likelihoods_ = run_em(refine, mixture, self.iterations, checkpoint=checkpoint, label="UBM")
@@ -125,7 +127,10 @@ class UBM(Model):
     def _rows(self, count: int) -> tuple[np.ndarray, np.ndarray, Callable[[int, Array], None]]:
         """Room for the statistics of `count` recordings, and the function that fills one row."""
         aligner = self.aligner()
-        zeroth, first = np.empty((count, self.components), np.float32), np.empty((count, *self.means_.shape), np.float32)
+        zeroth, first = (
+            np.empty((count, self.components), np.float32),
+            np.empty((count, *self.means_.shape), np.float32),
+        )
 
         def align(row: int, frames: Array) -> None:
             zeroth[row], first[row], _ = aligner.sums(frames, self.min_posterior)

@@ -15,7 +15,9 @@ def wide_product(left: Array, right: Array) -> Array:
     """left @ right, where right has many columns."""
     device = current().device
     result = device.xp.empty((left.shape[0], right.shape[1]), dtype=left.dtype)
-    parallel.run(lambda tile: device.kernels.product_into(result[:, tile], left, right[:, tile]), _tiles(right.shape[1]))
+    parallel.run(
+        lambda tile: device.kernels.product_into(result[:, tile], left, right[:, tile]), _tiles(right.shape[1])
+    )
     return result
 
 

@@ -1,5 +1,6 @@
 """Progress reports. The library is silent unless a caller installs a display."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -24,3 +25,16 @@ def showing(display: Display | None) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For many small trainings in a row: no new tasks, and no remarks below a warning."""
+    logger = logging.getLogger("voxbayes")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        with showing(None):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""A whole trained system, and loading any stored file."""

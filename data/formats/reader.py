@@ -1,0 +1,95 @@
+"""Reading a user's inputs, whichever kind they are, with the same options and labels throughout."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import Facts
+from voxbayes.data.formats.corpus import read_utterances
+from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5
+from voxbayes.data.formats.labels import read_labels
+from voxbayes.data.formats.trial_lists import Dialect, read_enrollment, read_scores, read_trials
+from voxbayes.data.formats.vectors import read_embeddings
+from voxbayes.data.record import Record
+from voxbayes.data.scores import Scores
+from voxbayes.data.stats import Stats
+from voxbayes.data.trials import Enrollment, Trials
+from voxbayes.data.utterances import Utterances
+from voxbayes.errors import InputError, about
+
+Data: TypeAlias = Utterances | Stats | Embeddings
+Kind = TypeVar("Kind", bound=Record)
+_MAKERS = {
+    Utterances: "a list or a folder of audio",
+    Stats: "the output of `stats`",
+    Embeddings: "the output of `embed`",
+}
+
+
+@dataclass(frozen=True)
+class Reader:
+    labels: Sequence[PathLike] = ()
+    dialect: Dialect | None = None
+    channel: str | None = None
+    run_commands: bool = False
+
+    @cached_property
+    def tables(self) -> list[Facts]:
+        return [read_labels(path) for path in self.labels]
+
+    def data(self, paths: Sequence[PathLike], *kinds: type[Record]) -> Data:
+        """Audio, statistics or embeddings, all of one kind (and of one of `kinds`), joined with the labels."""
+        parts = [self._one(path) for path in paths]
+        for path, part in zip(paths, parts, strict=True):
+            if not isinstance(part, wanted := kinds or type(parts[0])) or type(part) is not type(parts[0]):
+                names = " or ".join(_MAKERS[kind] for kind in _MAKERS if issubclass(kind, wanted))
+                raise InputError(f"{path} holds {type(part).__name__}. Give {names}, and the same kind in every file.")
+        with about(", ".join(map(str, paths))):
+            return type(parts[0]).concat(parts).labelled(*self.tables)  # type: ignore[arg-type]
+
+    def of_kind(self, kind: type[Kind], paths: Sequence[PathLike]) -> Kind:
+        data = self.data(paths, kind)
+        assert isinstance(data, kind)
+        return data
+
+    def embeddings(self, paths: Sequence[PathLike]) -> Embeddings:
+        return self.of_kind(Embeddings, paths)
+
+    def trials(self, path: PathLike) -> Trials:
+        return read_trials(path, self.dialect).labelled(*self.tables)
+
+    def key(self, path: PathLike) -> Trials:
+        with about(path):
+            (key := self.trials(path)).labels  # noqa: B018 - raises if there are none
+            return key
+
+    def scores(self, path: PathLike) -> Scores:
+        return read_scores(path, self.dialect).labelled(*self.tables)
+
+    def enrollment(self, path: PathLike | None) -> Enrollment | None:
+        return read_enrollment(path) if path else None
+
+    def _one(self, path: PathLike) -> Data:
+        if not Path(path).is_dir():
+            if is_hdf5(path):
+                if not isinstance(record := Record.load(path), Utterances):
+                    return record  # type: ignore[return-value]
+            elif holds_vectors(path):
+                return read_embeddings(path, run_commands=self.run_commands)
+        return read_utterances(path, channel=self.channel, run_commands=self.run_commands)
+
+
+def holds_vectors(path: PathLike) -> bool:
+    """Whether a file is an npz, a Kaldi archive, or an .scp file that points to anything but audio."""
+    head, name = first_bytes(path), Path(path).name.lower()
+    if name.endswith(".scp"):
+        audio = rb"(?i)wav|flac|sph|sox|ffmpeg|\.(mp3|m4a|ogg|opus)"
+        entry = b"".join(head.strip().splitlines()[:1]).split(maxsplit=1)[-1:]
+        return bool(entry) and bool(
+            re.search(rb":\d+\s*$", entry[0]) or not (name.endswith("wav.scp") or re.search(audio, entry[0]))
+        )
+    return name.endswith((".ark", ".npz")) or bool(re.match(rb"PK\x03\x04|\x93NUMPY|\s*\S+[ \t]+(\0B|\[\s)", head))

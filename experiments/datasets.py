@@ -1,0 +1,157 @@
+"""The data of a run: reading it, holding out speakers, and the checks that should come before any training."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxbayes.backend import drawing
+from voxbayes.backend.metrics.measures import check_both_classes
+from voxbayes.backend.sets import NO_SPEAKER
+from voxbayes.backend.sides import gather
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import Facts
+from voxbayes.data.formats.files import PathLike
+from voxbayes.data.formats.reader import Data, Reader
+from voxbayes.data.ids import categorize, exact_rows, locate
+from voxbayes.data.record import Record
+from voxbayes.data.stats import Stats
+from voxbayes.data.trials import Enrollment, Trials
+from voxbayes.data.utterances import LOCATION
+from voxbayes.data.work import stamp
+from voxbayes.errors import InputError, about, some
+from voxbayes.experiments.settings import DataFiles
+from voxbayes.experiments.stages import Stamped, file_state
+
+log = logging.getLogger(__name__)
+_HELD_OUT_FOLDS = 4  # one part in so many of the speakers
+_MOST_HELD_OUT = 200
+
+
+@dataclass(frozen=True)
+class TrialSet:
+    data: Stamped[Data]
+    trials: Trials
+    enrollment: Enrollment | None = None
+
+    def usable(self, embeddings: Embeddings) -> "TrialSet":
+        """Without the trials of recordings that were skipped as bad."""
+        if len(embeddings) == len(ids := self.data.value.ids):
+            return self
+        present, trials, enrollment = exact_rows(ids, embeddings.ids) >= 0, self.trials, self.enrollment
+        if enrollment:
+            rows = present[locate(enrollment.segments, ids, sided=enrollment.sided)]
+            enrollment = Enrollment(enrollment.models[rows], enrollment.segments[rows], enrollment.sided)
+            models = locate(trials.enroll.ids, categorize(enrollment.models).levels) >= 0
+        else:
+            models = present[locate(trials.enroll.ids, ids)]
+        kept = models[trials.i] & present[locate(trials.test.ids, ids, sided=trials.sided)][trials.j]
+        log.warning(f"Leaving out {(~kept).sum():,} trials whose recordings were skipped.")
+        return replace(self, trials=trials.take(kept).compact(), enrollment=enrollment)
+
+
+@dataclass(frozen=True)
+class Datasets:
+    train: Stamped[Data]
+    unlabeled: Stamped[Data] | None
+    dev: TrialSet | None
+    eval: TrialSet
+
+    @classmethod
+    def read(cls, files: DataFiles, reader: Reader) -> "Datasets":
+        if not files.train:
+            raise InputError("there is no training data. Give it with --train, or as data.train in the recipe.")
+        train, unlabeled = (
+            read_stamped(files.train, reader),
+            read_stamped(files.unlabeled, reader) if files.unlabeled else None,
+        )
+        with about(", ".join(files.train)):
+            if "speaker" not in train.value.facts:
+                raise InputError("training needs speakers: a speaker column, a folder per speaker, or --labels.")
+            train.value.facts.complete("speaker")
+        dev = read_trial_set("dev", files.dev, files.dev_key, files.dev_enroll, reader)
+        test = read_trial_set("eval", files.eval, files.key, files.enroll, reader)
+        if test is None:
+            with about(", ".join(files.train)):
+                held = hold_out(train.value.facts)
+            data = Stamped(train.value.take(held), stamp(train, "held out"))
+            train = Stamped(train.value.take(~held), stamp(train, "rest"))
+            log.info(f"Evaluating on {len(set(data.value.facts['speaker']))} speakers held out of the training data.")
+            test = TrialSet(data, drawn_trials(data.value.facts))
+        named = {"training": train, "unlabelled": unlabeled, "dev": dev and dev.data, "evaluation": test.data}
+        sets = {name: data.value for name, data in named.items() if data}
+        for name, other in sets.items():
+            if isinstance(other, Embeddings) != isinstance(train.value, Embeddings):
+                raise InputError(
+                    f"the training data is {type(train.value).__name__} but the {name} data is {type(other).__name__}."
+                )
+        for first, second in (("training", "evaluation"), ("training", "dev"), ("dev", "evaluation")):
+            if first in sets and second in sets and not files.allow_shared_speakers:
+                check_disjoint(first, sets[first].facts, second, sets[second].facts)
+        return cls(train, unlabeled, dev, test)
+
+
+def hold_out(facts: Facts, parts: int = _HELD_OUT_FOLDS) -> np.ndarray:
+    """A mask of the recordings of some speakers that give target trials: at least two, and leaving at least two."""
+    testable = len(drawing.testable_speakers(facts))
+    if testable < 4:
+        raise InputError(f"only {testable} speakers give target trials, and holding some out takes 4. Add speakers.")
+    return drawing.speaker_folds(facts, max(min(parts, testable // 2), testable // _MOST_HELD_OUT), seed=parts) == 0
+
+
+def drawn_trials(facts: Facts, **options: Any) -> Trials:
+    trials = drawing.draw_trials(facts, **options)
+    for caveat in drawing.caveats(facts):
+        log.warning(f"In the drawn trials {caveat}; this flatters the error rates.")
+    return trials
+
+
+def check_disjoint(name: str, facts: Facts, other_name: str, other: Facts) -> None:
+    labelled = "speaker" in facts and other.known("speaker").any()
+    column = "speaker" if labelled else "id"
+    if shared := sorted((set(facts[column]) & set(other[column])) - {"", NO_SPEAKER}):
+        raise InputError(
+            f"the {name} and the {other_name} data share the {'speakers' if labelled else 'recordings'} {some(shared)}, "
+            "which flatters the result. Remove them from one, or pass --allow-shared-speakers."
+        )
+
+
+def read_stamped(paths: Sequence[PathLike], reader: Reader, *kinds: type[Record]) -> Stamped[Data]:
+    data = reader.data(paths, *kinds)
+    # Statistics may be too large to hash.
+    return Stamped(
+        data, stamp(data.facts, [file_state(Path(path)) for path in paths]) if isinstance(data, Stats) else stamp(data)
+    )
+
+
+def read_trial_set(
+    role: str,
+    paths: Sequence[PathLike],
+    key: PathLike | None,
+    enroll: PathLike | None,
+    reader: Reader,
+    *kinds: type[Record],
+) -> TrialSet | None:
+    if not paths or (enroll and not key):
+        if key or enroll:
+            raise InputError(f"a key needs the {role} data (--{role}), and an enrolment list needs a key.")
+        return None
+    data = read_stamped(paths, reader, *kinds)
+    with about(key or ", ".join(map(str, paths))):
+        if key is None:
+            return TrialSet(data, drawn_trials(data.value.facts))
+        trials, enrollment = reader.key(key) if role == "dev" else reader.trials(key), reader.enrollment(enroll)
+        if trials.target is not None:
+            check_both_classes(trials.target)
+            trials.check_unique("the key")
+        stand_ins = Embeddings(
+            np.ones((len(data.value), 1)), data.value.facts.without(*LOCATION)
+        )  # finds absent ids now
+        models, segments = (
+            gather(stand_ins, trials.enroll, enrollment),
+            gather(stand_ins, trials.test, sided=trials.sided),
+        )
+        return TrialSet(data, replace(trials, enroll=models.facts, test=segments.facts), enrollment)

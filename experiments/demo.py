@@ -1,0 +1,33 @@
+"""The whole pipeline on simulated voices, with no download."""
+
+from pathlib import Path
+
+from voxbayes.backend.metrics.evaluation import Evaluation, evaluate
+from voxbayes.backend.pipeline import Backend
+from voxbayes.backend.scorers.names import SCORERS
+from voxbayes.compute import progress
+from voxbayes.data.formats.files import PathLike
+from voxbayes.data.voices import simulate_corpus
+from voxbayes.experiments.runner import run_recipe
+from voxbayes.experiments.settings import Settings
+
+TRAIN_SPEAKERS, EVAL_SPEAKERS = 120, 30
+
+
+def run_demo(folder: PathLike) -> dict[str, Evaluation]:
+    """Run the `ivector` recipe at a small size, then measure every scorer on its i-vectors and trials."""
+    folder = Path(folder).absolute()
+    for name, speakers, seed in (("train", TRAIN_SPEAKERS, 1), ("eval", EVAL_SPEAKERS, 2)):
+        simulate_corpus(folder / "simulated" / name, speakers, seed=seed)
+    lists = {name: [str(folder / "simulated" / name / "list.tsv")] for name in ("train", "eval")}
+    settings = (
+        Settings.of_recipe("ivector").update("data", **lists).update("ubm", components=64).update("ivector", rank=50)
+    )
+    result = run_recipe(settings, folder)
+    train, test = result.vectors.train.value, result.vectors.eval.value
+    with progress.quiet():
+        backends = {
+            name: result.system.backend if name == "jb" else Backend(scorer=kind()).fit(train)
+            for name, kind in SCORERS.items()
+        }
+    return {name: evaluate(backend.score(test, result.scores.trials)) for name, backend in backends.items()}

@@ -1,0 +1,92 @@
+"""The plots of a report, each on a matplotlib axis. They take Scores and a key, or arrays of scores and labels."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from voxbayes.backend.metrics.curve import Curve
+from voxbayes.backend.metrics.evaluation import keyed
+from voxbayes.backend.metrics.measures import Ranking
+
+_POINTS = 1000
+_DET_TICKS = np.array([0.01, 0.1, 1, 5, 20, 50])
+_CLASSES = {"Target": "#1b7837", "Non-target": "#762a83"}
+
+
+def _start(scores: Any, key: Any, axis: Any) -> tuple[list[np.ndarray], Any]:
+    """The sorted scores of each class, and the axis to draw on."""
+    if axis is None:
+        from matplotlib import pyplot
+
+        axis = pyplot.gca()
+    joined = keyed(scores, key)
+    axis.grid(alpha=0.3)
+    return Ranking(joined.values, joined.trials.labels).classes, axis
+
+
+def _share_below(ordered: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ordered, thresholds) / len(ordered)
+
+
+def plot_det(scores: Any, key: Any = None, *, axis: Any = None, label: str | None = None) -> Any:
+    """Miss rate against false-alarm rate, on normal-deviate scales, with the EER marked."""
+    classes, axis = _start(scores, key, axis)
+    curve = Curve.of_sorted(*classes)
+    miss, false_alarm = (ndtri(rate.clip(1e-7, 1 - 1e-7)) for rate in curve.rates)
+    shown = np.unique(np.searchsorted(miss - false_alarm, np.linspace(-10, 10, 2 * _POINTS)).clip(max=len(miss) - 1))
+    (line,) = axis.plot(false_alarm[shown], miss[shown], label=label and f" {label}")  # a leading _ would hide it
+    axis.plot(*[ndtri(max(curve.eer(), 1e-7))] * 2, "o", color=line.get_color(), markersize=4)
+    ticks, names, limits = ndtri(_DET_TICKS / 100), [f"{tick:g}" for tick in _DET_TICKS], ndtri([1e-4, 0.8])
+    axis.set(xticks=ticks, xticklabels=names, yticks=ticks, yticklabels=names, xlim=limits, ylim=limits)
+    axis.set(xlabel="False alarms (%)", ylabel="Misses (%)", title="Detection error trade-off")
+    for text in axis.legend(loc="upper right", fontsize="small").get_texts() if label else ():
+        text.set_parse_math(False)
+    return axis
+
+
+def plot_histograms(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
+    classes, axis = _start(scores, key, axis)
+    edges = np.histogram_bin_edges(np.array([np.quantile(own, [0.0005, 0.9995]) for own in classes], np.float64), 80)
+    for (name, color), own in zip(_CLASSES.items(), classes, strict=True):
+        axis.stairs(
+            np.histogram(own, edges)[0] / len(own) / np.diff(edges),
+            edges,
+            fill=True,
+            alpha=0.5,
+            label=name,
+            color=color,
+        )
+    axis.set(xlabel="Score", ylabel="Density", title="Score distributions")
+    axis.legend()
+    return axis
+
+
+def plot_tippett(scores: Any, key: Any = None, *, axis: Any = None, calibrated: bool = True) -> Any:
+    """The share of target trials below each log10 likelihood ratio, and of non-target trials at or above it."""
+    (targets, others), axis = _start(scores, key, axis)
+    ends = [np.quantile(own, [0.001, 0.999]) for own in (targets, others)]
+    grid = np.linspace(np.min(ends), np.max(ends), _POINTS)
+    for (name, color), share in zip(
+        _CLASSES.items(), (_share_below(targets, grid), 1 - _share_below(others, grid)), strict=True
+    ):
+        axis.plot(grid / np.log(10) if calibrated else grid, share, label=name, color=color)
+    if calibrated:
+        axis.axvline(0, color="gray", linewidth=0.8)
+    axis.set(xlabel="log10 likelihood ratio" if calibrated else "Score", ylabel="Share of trials", title="Tippett plot")
+    axis.legend()
+    return axis
+
+
+def plot_bayes_error(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
+    """The normalised cost at every prior: as decided by the scores read as likelihood ratios, and at the best threshold."""
+    (targets, others), axis = _start(scores, key, axis)
+    log_odds, curve = np.linspace(-7, 7, 141), Curve.of_sorted(targets, others)
+    priors = expit(log_odds)
+    errors = priors * _share_below(targets, -log_odds) + (1 - priors) * (1 - _share_below(others, -log_odds))
+    axis.plot(log_odds, errors / np.minimum(priors, 1 - priors), label="Actual")
+    axis.plot(log_odds, [curve.min_dcf(prior) for prior in priors], "--", label="Minimum")
+    axis.axhline(1, color="gray", linewidth=0.8)
+    axis.set(xlabel="Prior log odds", ylabel="Normalised cost", title="Bayes error rate", ylim=(0, 1.25))
+    axis.legend()
+    return axis

@@ -1,0 +1,178 @@
+"""A recipe's settings: TOML tables, `--set` overrides, and the models that they describe."""
+
+import json
+import tomllib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
+
+import voxbayes as vb
+from voxbayes.backend.scorers.names import SCORERS
+from voxbayes.backend.transforms.names import parse_transform
+from voxbayes.data.formats.files import reading
+from voxbayes.data.model import Model, Prior, check_choice
+from voxbayes.data.utterances import Utterances
+from voxbayes.errors import InputError, about
+
+Built = TypeVar("Built", bound=Model)
+BACKEND_SECTIONS = ("backend", "scorer", "adaptation", "normalization")
+SECTIONS = ("data", "features", "ubm", "ivector", *BACKEND_SECTIONS, "calibration", "evaluation")
+
+
+@dataclass(eq=False)
+class DataFiles(Model):
+    """The files that a recipe reads. In a TOML file, their paths are relative to it."""
+
+    train: Sequence[str] = ()
+    unlabeled: Sequence[str] = ()
+    eval: Sequence[str] = ()
+    key: str | None = None
+    enroll: str | None = None
+    dev: Sequence[str] = ()
+    dev_key: str | None = None
+    dev_enroll: str | None = None
+    labels: Sequence[str] = ()
+    allow_shared_speakers: bool = False
+
+
+@dataclass(eq=False)
+class Reporting(Model):
+    """The options of `evaluate`."""
+
+    p_target: Sequence[Prior] | None = None
+    by: Sequence[str] | None = None
+    preset: str | None = None
+    eer: Literal["interpolated", "hull"] = "interpolated"
+
+
+@dataclass
+class Settings:
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of_recipe(cls, recipe: str | Path) -> Self:
+        """A shipped recipe by name, or a TOML file, whose keys replace those of the `ivector` recipe."""
+        shipped = {
+            Path(file.name).stem: file
+            for file in resources.files("voxbayes.experiments.recipes").iterdir()
+            if file.name.endswith(".toml")
+        }
+        if str(recipe) in shipped:
+            return cls(tomllib.loads(shipped[str(recipe)].read_text(encoding="utf-8")))
+        if not Path(recipe).suffix and not Path(recipe).is_file():
+            check_choice("recipe", str(recipe), sorted(shipped))
+        with reading(recipe) as path:
+            try:
+                tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            except (tomllib.TOMLDecodeError, UnicodeError) as error:
+                raise InputError(f"is not valid TOML in UTF-8 ({error}).") from None
+            settings = cls.of_recipe("ivector")
+            for section, table in tables.items():
+                check_choice("table", section, SECTIONS)
+                if not isinstance(table, dict):
+                    raise InputError(f"{section} must be a table: [{section}]")
+                settings.update(
+                    section, **{name: _beside(path, v) if section == "data" else v for name, v in table.items()}
+                )
+            return settings
+
+    def update(self, section: str, /, **values: Any) -> Self:
+        self.tables[section] = self.tables.get(section, {}) | values
+        return self
+
+    def override(self, assignments: Iterable[str], sections: Collection[str] = SECTIONS) -> Self:
+        """Apply `section.key=value`, where a value is TOML or a bare word, and commas make a list."""
+        for assignment in assignments:
+            key, equals, text = assignment.partition("=")
+            section, dot, name = key.strip().partition(".")
+            with about(f"--set {assignment}"):
+                if not (equals and dot):
+                    raise InputError("the form is SECTION.KEY=VALUE, such as ubm.components=512.")
+                check_choice("section for this command", section, sections)
+            self.update(section, **{name: _parse(text.strip())})
+        return self
+
+    def build(self, kind: type[Built], section: str, **parts: Any) -> Built:
+        hints, given = get_type_hints(kind), self.tables.get(section, {})
+        values = {name: _listed(value) if _is_list(hints.get(name)) else value for name, value in given.items()}
+        with about(f"[{section}]"):
+            return kind.from_settings(values | parts)
+
+    def features(self, audio: Utterances | None = None) -> Any:
+        changes = dict(self.tables.get("features", {}))
+        preset = changes.pop("preset", "auto")
+        with about("[features]"):
+            if preset == "auto":
+                return vb.Features.for_audio(audio, **changes) if audio else vb.Features.preset("16k", **changes)
+            return vb.Features.preset(preset, **changes)
+
+    def ubm(self, audio: Utterances | None = None) -> Any:
+        return self.build(vb.UBM, "ubm", features=self.features(audio))
+
+    def backend(self) -> Any:
+        table, scorer, transforms = self.tables.get("backend", {}), None, None
+        if (name := table.get("scorer", "auto")) != "auto" or self.tables.get("scorer"):
+            check_choice("scorer", name, ["auto", *SCORERS])
+            scorer = self.build(SCORERS["jb" if name == "auto" else name], "scorer")
+        if (texts := table.get("transforms", "auto")) != "auto":
+            with about("backend.transforms"):
+                transforms = [parse_transform(text) for text in _listed(texts)]
+        adaptation, normalization = (
+            self.build(vb.Adaptation, "adaptation"),
+            self.build(vb.Normalization, "normalization"),
+        )
+        return self.build(
+            vb.Backend,
+            "backend",
+            transforms=transforms,
+            scorer=scorer,
+            adaptation=adaptation,
+            normalization=normalization,
+        )
+
+    def with_defaults(self, **models: Model) -> "Settings":
+        """These settings with those of the models spelled out, so that they stay right if a default changes."""
+        tables = {section: dict(table) for section, table in self.tables.items()}
+        for section, model in models.items():
+            values = {item.name: getattr(model, item.name) for item in fields(model)}
+            plain = {
+                name: v
+                for name, v in values.items()
+                if v is not None and not isinstance(next(iter(_listed(v)), 0), Model)
+            }
+            tables[section] = tables.get(section, {}) | plain
+        return Settings(tables)
+
+    def to_toml(self) -> str:
+        """JSON spells these values as TOML does."""
+        return "\n".join(
+            f"[{section}]\n"
+            + "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in table.items())
+            for section in SECTIONS
+            if (table := self.tables.get(section))
+        )
+
+
+def _parse(text: str) -> Any:
+    for form in (text, f"[{text}]"):
+        try:
+            return tomllib.loads(f"value = {form}")["value"]
+        except tomllib.TOMLDecodeError:
+            continue
+    return [part.strip() for part in text.split(",")] if "," in text else text
+
+
+def _is_list(hint: Any) -> bool:
+    return any(get_origin(option) is Sequence for option in (hint, *get_args(hint)))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value == "none" else [value]
+
+
+def _beside(recipe: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_beside(recipe, item) for item in value]
+    return str(recipe.absolute().parent / value) if isinstance(value, str) else value

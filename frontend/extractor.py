@@ -1,0 +1,15 @@
+"""What every extractor offers, whatever its kind."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.model import Model
+from voxbayes.data.work import Work
+
+
+@dataclass(eq=False)
+class Extractor(Model):
+    def transform(self, data: Any, *, work: Work | None = None, skipped: dict[str, str] | None = None) -> Embeddings:
+        """One vector per recording. `work` lets a long job resume; with `skipped`, bad recordings are noted there."""
+        raise NotImplementedError

@@ -1,0 +1,3 @@
+from voxbayes.cli import main
+
+main()

@@ -1,0 +1,196 @@
+"""Commands that take vectors to scores."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import voxbayes as vb
+from voxbayes.cli import options
+from voxbayes.cli.options import AUDIO, HEAVY, LISTS, VECTORS, Output, Vectors, argument, command, option
+
+if TYPE_CHECKING:
+    from voxbayes.data.formats.reader import Reader
+
+BackendFile = Annotated[Path, argument("BACKEND", "A back end, or a system that holds one.")]
+
+
+def _settings(changes: list[str] | None, scorer: str | None = None) -> Any:
+    from voxbayes.experiments.settings import BACKEND_SECTIONS
+
+    return vb.Settings().update("backend", scorer=scorer or "auto").override(changes or (), BACKEND_SECTIONS)
+
+
+def _side_data(
+    read: "Reader",
+    train: Any,
+    unlabeled: list[Path] | None,
+    cohort: list[Path] | None,
+    dev: list[Path] | None,
+    key: Path | None,
+    enroll: Path | None,
+    allow_shared: bool,
+) -> dict[str, Any]:
+    from voxbayes.backend.folds import Dev
+    from voxbayes.experiments.datasets import check_disjoint, read_trial_set
+
+    data: dict[str, Any] = {
+        name: read.embeddings(paths) for name, paths in (("unlabeled", unlabeled), ("cohort", cohort)) if paths
+    }
+    if trials := read_trial_set("dev", dev or (), key, enroll, read, vb.Embeddings):
+        if not allow_shared:
+            check_disjoint("training", train.facts, "dev", trials.data.value.facts)
+        data["dev"] = Dev(trials.data.value, trials.trials, trials.enrollment)  # type: ignore[arg-type]
+    return data
+
+
+@command("train-backend", *VECTORS, *LISTS, *HEAVY)
+def train_backend(
+    read: "Reader",
+    embeddings: Vectors,
+    output: Output,
+    scorer: Annotated[
+        str | None,
+        option(
+            "jb (the default), cosine, plda, diagonal-plda, spherical-plda, kaldi-plda, heavy-tailed-plda or psda.",
+            metavar="NAME",
+        ),
+    ] = None,
+    unlabeled: options.Unlabeled = None,
+    cohort: options.Cohort = None,
+    dev: options.DevData = None,
+    dev_key: options.DevKey = None,
+    dev_enroll: options.DevEnroll = None,
+    allow_shared: options.AllowShared = False,
+    changes: options.Set = None,
+) -> None:
+    """Train a back end, which tunes itself. Settings: backend.*, scorer.*, adaptation.*, normalization.*."""
+    from voxbayes.cli.terminal import show
+
+    backend, train = _settings(changes, scorer).backend(), read.embeddings(embeddings)
+    backend.fit(train, **_side_data(read, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)).save(
+        output
+    )
+    show(backend.summary())
+    if isinstance(backend.scorer_, vb.PLDA):
+        joint = vb.JointBayesian(iterations=backend.scorer_.iterations).fit(
+            backend.transform(train), train.facts["speaker"]
+        )
+        for name, model in (("Subspace PLDA", backend.scorer_), ("Joint Bayesian", joint)):
+            show(
+                f"{name}, log likelihood per vector by iteration: {' '.join(f'{value:.3f}' for value in model.log_likelihoods_)}"
+            )
+
+
+@command("score", *VECTORS, *LISTS, *HEAVY)
+def score(
+    read: "Reader",
+    model: Annotated[Path, argument("BACKEND", "A back end; or a system, whose calibration is then applied.")],
+    embeddings: Vectors,
+    trials: Annotated[Path, option("The trials, or a key.", metavar="FILE")],
+    output: Output,
+    enroll: options.Enroll = None,
+    format: options.Format = options.ScoreFormat.kaldi,
+) -> None:
+    """Score a trial list."""
+    from voxbayes.system.loading import load_scorer
+
+    scorer = load_scorer(model)
+    vb.write_scores(
+        output, scorer.score(read.embeddings(embeddings), read.trials(trials), read.enrollment(enroll)), format.value
+    )
+
+
+@command("identify", *VECTORS, *HEAVY)
+def identify(
+    read: "Reader",
+    model: BackendFile,
+    embeddings: Vectors,
+    enroll: Annotated[Path, option("The segments of each model; all other vectors are identified.", metavar="FILE")],
+    top: Annotated[int, typer.Option(help="How many models to list for each recording.", metavar="N")] = 5,
+    threshold: Annotated[
+        float | None, option("Open set: reject a recording whose best score is lower.", metavar="SCORE")
+    ] = None,
+    output: Annotated[
+        Path | None, option("Write the ranking here, and print only the summary.", "-o", "--output", metavar="FILE")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rank the enrolled speakers for each recording."""
+    from voxbayes.cli.terminal import show, show_table
+    from voxbayes.data.formats.table_writer import write_columns
+    from voxbayes.system.loading import load_part
+
+    result = load_part(vb.Backend, model).identify(
+        read.embeddings(embeddings), vb.read_enrollment(enroll), top=top, threshold=threshold
+    )
+    columns, summary = result.columns(), result.summary()
+    if output:
+        write_columns(output, columns)
+    if as_json:
+        print(
+            json.dumps(
+                summary | ({} if output else {"ranking": {name: column.tolist() for name, column in columns.items()}})
+            )
+        )
+        return
+    if not output:
+        show_table([list(columns), *map(list, zip(*(column.astype(str) for column in columns.values()), strict=True))])
+    titles = {"top1": "Top-1 accuracy", "top5": "Top-5 accuracy"}
+    if threshold is not None:
+        titles |= {
+            "rejected": "Rejected",
+            "identified": "Enrolled speakers accepted and named",
+            "strangers_accepted": "Strangers accepted",
+        }
+    for name in filter(summary.__contains__, titles):
+        show(f"{titles[name]}: {summary[name]:.2%}")
+
+
+@command("compare", *VECTORS, *LISTS, *HEAVY)
+def compare(
+    read: "Reader",
+    embeddings: Vectors,
+    output: options.Folder,
+    unlabeled: options.Unlabeled = None,
+    cohort: options.Cohort = None,
+    dev: options.DevData = None,
+    dev_key: options.DevKey = None,
+    dev_enroll: options.DevEnroll = None,
+    allow_shared: options.AllowShared = False,
+    changes: options.Set = None,
+) -> None:
+    """Train and rank every back end; write report.html, and the winner as backend.h5."""
+    from voxbayes.cli.terminal import show, show_table
+
+    base, train = _settings(changes).backend(), read.embeddings(embeddings)
+    comparison = vb.compare(
+        train, base=base, **_side_data(read, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
+    )
+    comparison.save(output)
+    show_table(comparison.rows())
+    show(f"\nJudged on {comparison.judged_on}. {' '.join(comparison.entries[0].evaluation.notes()[:-1])}")
+    show(f"Saved {comparison.entries[0].name} as {output / 'backend.h5'}, with {output / 'report.html'}.")
+
+
+@command("draw-trials", *AUDIO)
+def draw_trials(
+    read: "Reader",
+    data: Annotated[list[Path], argument("DATA...", "Labelled audio, statistics or embeddings.")],
+    output: Output,
+    targets: Annotated[int, typer.Option(min=1, help="The most target trials.", metavar="N")] = 20_000,
+    nontargets: Annotated[int, typer.Option(min=1, help="The most non-target trials.", metavar="N")] = 100_000,
+    balance_durations: Annotated[
+        bool, option("Draw evenly from short, middle and long recordings.", "--balance-durations")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
+) -> None:
+    """Draw a key from labelled data: targets across sessions, and non-targets within a gender."""
+    from voxbayes.experiments.datasets import drawn_trials
+
+    facts = read.data(data).facts
+    vb.write_trials(
+        output,
+        drawn_trials(facts, targets=targets, nontargets=nontargets, balance_durations=balance_durations, seed=seed),
+    )

@@ -1,0 +1,89 @@
+"""Commands that take audio to vectors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import voxbayes as vb
+from voxbayes.cli.options import AUDIO, HEAVY, Audio, Output, Set, SkipBad, argument, command, option
+
+if TYPE_CHECKING:
+    from voxbayes.data.formats.reader import Reader
+
+
+@contextmanager
+def job(output: Path, skip_bad: bool = False) -> Iterator[tuple[Any, dict[str, str] | None]]:
+    """The work folder of a job that can resume, and the record of what it skips."""
+    from voxbayes.data.formats.labels import write_skipped
+    from voxbayes.data.work import work_folder
+
+    skipped: dict[str, str] | None = {} if skip_bad else None
+    with work_folder(output) as work:
+        yield work, skipped
+        write_skipped(output.with_name(f"{output.stem}.skipped.tsv"), skipped)
+
+
+@command("train-ubm", *AUDIO, *HEAVY)
+def train_ubm(read: "Reader", audio: Audio, output: Output, changes: Set = None, skip_bad: SkipBad = False) -> None:
+    """Train a universal background model. Settings: features.*, ubm.*."""
+    settings = vb.Settings.of_recipe("ivector").override(changes or (), ("features", "ubm"))
+    utterances = read.of_kind(vb.Utterances, audio)
+    ubm = settings.ubm(utterances)
+    with job(output, skip_bad) as (work, skipped):
+        ubm.fit(utterances, checkpoint=work.checkpoint(ubm, utterances), skipped=skipped).save(output)
+
+
+@command("stats", *AUDIO, *HEAVY)
+def stats(
+    read: "Reader",
+    ubm: Annotated[Path, argument("UBM", "A UBM, or an extractor or system that holds one.")],
+    audio: Audio,
+    output: Output,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Compute each recording's Baum-Welch statistics."""
+    from voxbayes.system.loading import load_part
+
+    model, utterances = load_part(vb.UBM, ubm), read.of_kind(vb.Utterances, audio)
+    with job(output, skip_bad) as (work, skipped):
+        model.transform(utterances, work=work, skipped=skipped).save(output)
+
+
+@command("train-ivector", *AUDIO, *HEAVY)
+def train_ivector(
+    read: "Reader",
+    data: Annotated[
+        list[Path], argument("STATS...", "Statistics; or audio, which is then aligned afresh in each pass.")
+    ],
+    output: Output,
+    ubm: Annotated[Path | None, option("The UBM, if the data carries none.", metavar="FILE")] = None,
+    changes: Set = None,
+) -> None:
+    """Train an i-vector extractor. Settings: ivector.*."""
+    from voxbayes.experiments.datasets import read_stamped
+    from voxbayes.system.loading import load_part
+
+    extractor = (
+        vb.Settings.of_recipe("ivector").override(changes or (), ["ivector"]).build(vb.IVectorExtractor, "ivector")
+    )
+    training, model = read_stamped(data, read, vb.Stats, vb.Utterances), ubm and load_part(vb.UBM, ubm)
+    with job(output) as (work, _):
+        extractor.fit(training.value, model, checkpoint=work.checkpoint(extractor, training, model)).save(output)
+
+
+@command("embed", *AUDIO, *HEAVY)
+def embed(
+    read: "Reader",
+    extractor: Annotated[Path, argument("EXTRACTOR", "An extractor, or a system that holds one.")],
+    data: Annotated[list[Path], argument("DATA...", "Audio or statistics.")],
+    output: Output,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Extract one vector per recording. The output's name may end in .h5, .ark, .scp or .npz."""
+    from voxbayes.frontend.extractor import Extractor
+    from voxbayes.system.loading import load_part
+
+    model, recordings = load_part(Extractor, extractor), read.data(data)
+    with job(output, skip_bad) as (work, skipped):
+        vb.write_embeddings(output, model.transform(recordings, work=work, skipped=skipped))

@@ -1,0 +1,167 @@
+"""The options that several commands share, and the setting in which every command runs."""
+
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import voxbayes
+from voxbayes.errors import InputError
+
+app = typer.Typer(
+    help="Speaker verification: from audio or embeddings to scores, likelihood ratios and decisions.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(voxbayes.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def option(help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+class Dialect(StrEnum):
+    kaldi = "kaldi"
+    voxceleb = "voxceleb"
+
+
+class ScoreFormat(StrEnum):
+    kaldi = "kaldi"
+    nist = "nist"
+    voxsrc = "voxsrc"
+
+
+Output = Annotated[Path, option("The file to write.", "-o", "--output", metavar="FILE")]
+Folder = Annotated[Path, option("The folder to write into.", "-o", "--output", metavar="DIR")]
+Audio = Annotated[list[Path], argument("AUDIO...", "Lists with a header, folder trees or Kaldi data directories.")]
+Vectors = Annotated[list[Path], argument("EMB...", "Embeddings: HDF5, Kaldi ark or scp, npz or SIDEKIT.")]
+Set = Annotated[list[str] | None, option("Change a setting; repeatable.", "--set", metavar="KEY=VALUE")]
+Key = Annotated[Path, option("The trials with their labels.", metavar="FILE")]
+Enroll = Annotated[Path | None, option("The segments of each model.", metavar="FILE")]
+Format = Annotated[ScoreFormat, typer.Option("--format", help="The layout of a text file; a name in .h5 gives HDF5.")]
+Json = Annotated[bool, option("Print one JSON object.", "--json")]
+SkipBad = Annotated[bool, option("Go on past bad recordings, and write the list of them.", "--skip-bad")]
+Unlabeled = Annotated[list[Path] | None, option("Unlabelled data from the target domain.", metavar="DATA")]
+Cohort = Annotated[list[Path] | None, option("The cohort for score normalisation.", metavar="EMB")]
+DevData = Annotated[list[Path] | None, option("Labelled data from the target domain.", metavar="DATA")]
+DevKey = Annotated[Path | None, option("The dev trials; without it they are drawn.", metavar="FILE")]
+DevEnroll = Annotated[Path | None, option("The segments of each dev model.", metavar="FILE")]
+AllowShared = Annotated[
+    bool, option("Allow training speakers in the dev or evaluation data.", "--allow-shared-speakers")
+]
+
+_SHARED: dict[str, tuple[Any, Any]] = {
+    "labels": (
+        Annotated[list[Path] | None, option("Facts by id: a table, utt2spk or utt2dur; repeatable.", metavar="LIST")],
+        None,
+    ),
+    "dialect": (
+        Annotated[Dialect | None, option("Where ambiguous: the label or score is last (kaldi) or first.")],
+        None,
+    ),
+    "channel": (Annotated[str | None, option("For audio with several channels.", metavar="a|b|mix")], None),
+    "run_commands": (Annotated[bool, option("Run the shell commands in .scp files.", "--run-commands")], False),
+    "device": (Annotated[str, option("Where to compute.", metavar="cpu|cuda")], "cpu"),
+    "jobs": (Annotated[int | None, option("Threads; by default, one per core.", metavar="N")], None),
+    "quiet": (Annotated[bool, option("Print no progress and no remarks, only warnings.", "-q", "--quiet")], False),
+}
+LISTS = ("labels", "dialect")
+VECTORS = ("labels", "run_commands")
+AUDIO = (*VECTORS, "channel")
+HEAVY = ("device", "jobs")
+
+
+def command(name: str, *shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register a function whose first parameter is a Reader, made from the `shared` options that are added here."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        added = [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+            for key, (annotation, default) in _SHARED.items()
+            if key in (*shared, "quiet")
+        ]
+
+        def run(**arguments: Any) -> None:
+            common = {
+                key: arguments.pop(key, default) if key in (*shared, "quiet") else default
+                for key, (_, default) in _SHARED.items()
+            }
+            _execute(function, arguments, **common)
+
+        own = list(inspect.signature(function).parameters.values())[1:]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        app.command(name, help=function.__doc__)(run)
+        return function
+
+    return register
+
+
+def _execute(
+    function: Callable[..., None],
+    arguments: dict[str, Any],
+    *,
+    labels: list[Path] | None,
+    dialect: Any,
+    channel: str | None,
+    run_commands: bool,
+    device: str,
+    jobs: int | None,
+    quiet: bool,
+) -> None:
+    from voxbayes.cli.terminal import reporting, say
+    from voxbayes.compute.parallel import serial_blas
+    from voxbayes.data.formats.files import check_output, protecting_inputs
+    from voxbayes.data.formats.reader import Reader
+
+    paths = {
+        name: value if isinstance(value, list) else [value] for name, value in (arguments | {"labels": labels}).items()
+    }
+    outputs = [path for name in ("output", "report", "held_out") for path in paths.pop(name, []) if path]
+    inputs = [path for values in paths.values() for path in values if isinstance(path, Path) and not path.is_dir()]
+    try:
+        with reporting(quiet), voxbayes.using(device, jobs), serial_blas(), protecting_inputs(inputs):
+            if len({path.resolve() for path in outputs}) < len(outputs):
+                raise InputError(f"{outputs[0]} is named for two outputs. Give each its own file.")
+            for path in outputs:
+                check_output(path)
+            function(Reader(labels or (), dialect and dialect.value, channel, run_commands), **arguments)
+    except InputError as error:
+        say(f"Error: {error}")
+        raise typer.Exit(2) from None
+    except MemoryError as error:
+        say(f"Error: out of memory ({error}). Lower the model's size, or split the input.")
+        raise typer.Exit(2) from None
+
+
+def words(text: str | None) -> list[str]:
+    return [word.strip() for word in (text or "").split(",") if word.strip()]
+
+
+def numbers(name: str, text: str | None) -> list[float] | None:
+    try:
+        return [float(word) for word in words(text)] or None
+    except ValueError:
+        raise InputError(f"{name} takes numbers with commas between them, such as 0.01,0.05, not {text!r}.") from None

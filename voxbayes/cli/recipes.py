@@ -1,0 +1,70 @@
+"""Commands that run a whole experiment."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import voxbayes as vb
+from voxbayes.cli import options
+from voxbayes.cli.options import AUDIO, HEAVY, LISTS, argument, command, option
+
+if TYPE_CHECKING:
+    from voxbayes.data.formats.reader import Reader
+
+
+@command("demo", *HEAVY)
+def demo(
+    read: "Reader",
+    output: Annotated[
+        Path | None, option("Keep the audio and the system here.", "-o", "--output", metavar="DIR")
+    ] = None,
+) -> None:
+    """Run the whole pipeline on simulated voices, and compare the scorers."""
+    from voxbayes.cli.terminal import show, show_table
+    from voxbayes.experiments.demo import EVAL_SPEAKERS, TRAIN_SPEAKERS, run_demo
+
+    with tempfile.TemporaryDirectory() as scratch:
+        results = run_demo(output or scratch)
+    names, first = ("eer", "min_dcf(0.01)", "min_cllr"), next(iter(results.values()))
+    show(
+        f"Simulated voices, not real speech: {TRAIN_SPEAKERS} for training and {EVAL_SPEAKERS} others for these trials.\n"
+    )
+    show_table(
+        [["Scorer", *map(first.title, names)], *([name, *map(result.cell, names)] for name, result in results.items())]
+    )
+    show("\njb is Joint Bayesian, the default. For your own audio: voxbayes run ivector -o out --train FOLDER")
+
+
+@command("run", *AUDIO, *LISTS, *HEAVY)
+def run(
+    read: "Reader",
+    recipe: Annotated[str, argument("RECIPE", "A shipped recipe, such as ivector, or a TOML file.")],
+    output: options.Folder,
+    train: Annotated[list[Path] | None, option("Labelled audio, statistics or embeddings.", metavar="DATA")] = None,
+    unlabeled: options.Unlabeled = None,
+    test: Annotated[
+        list[Path] | None,
+        option("The data to evaluate on; by default, held-out training speakers.", "--eval", metavar="DATA"),
+    ] = None,
+    key: Annotated[Path | None, option("The evaluation trials; without it they are drawn.", metavar="FILE")] = None,
+    enroll: options.Enroll = None,
+    dev: options.DevData = None,
+    dev_key: options.DevKey = None,
+    dev_enroll: options.DevEnroll = None,
+    allow_shared: options.AllowShared = False,
+    changes: options.Set = None,
+    skip_bad: options.SkipBad = False,
+) -> None:
+    """Train, calibrate and evaluate a system. Run again, it redoes only the stages that changed."""
+    from voxbayes.cli.terminal import show
+
+    lists = {"train": train, "unlabeled": unlabeled, "eval": test, "dev": dev, "labels": read.labels}
+    files = {"key": key, "enroll": enroll, "dev_key": dev_key, "dev_enroll": dev_enroll}
+    settings = vb.Settings.of_recipe(recipe).override(changes or ())
+    settings.update(
+        "data", **{name: [str(Path(path).absolute()) for path in paths] for name, paths in lists.items() if paths}
+    )
+    settings.update("data", **{name: str(path.absolute()) for name, path in files.items() if path})
+    settings.update("data", **({"allow_shared_speakers": True} if allow_shared else {}))
+    result = vb.run_recipe(settings, output, read, skip_bad=skip_bad)
+    show(result.evaluation or f"The trials have no labels, so nothing is measured; see {output / 'scores.txt'}.")

@@ -1,0 +1,44 @@
+"""What a model or a record holds, as text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.model import Model
+from voxbayes.data.record import Record
+from voxbayes.data.stored import Stored
+
+_SHOWN = 12  # values of a vector that are printed in full
+
+
+def describe(stored: Stored) -> str:
+    lines = list(_lines("", stored.to_node()))
+    if isinstance(stored, Model):
+        lines[0] += f", fingerprint {stored.fingerprint}"
+    if isinstance(stored, Record):
+        lines[0] += f" of {len(stored):,} recordings"
+        if "speaker" in stored.facts:
+            lines[0] += f", {len(set(stored.facts['speaker']) - {''}):,} speakers"
+        if stored.facts.known("duration").all():
+            lines[0] += f", {stored.facts['duration'].sum() / 3600:.2f} hours"
+    return "\n".join(lines)
+
+
+def _lines(name: str, node: Node) -> Iterator[str]:
+    yield f"{name}: " * bool(name) + node.kind
+    if node.kind == "Facts":
+        yield f"  {len(node.arrays['id']):,} rows, from {node.arrays['id'][0]!r}; columns: {', '.join(node.arrays)}"
+        return
+    stored = [*node.settings, *node.children]
+    for key, value in node.settings.items():
+        if value is not None and f"{key}_" not in stored:
+            yield from (f"  {key.rstrip('_')}: {item}" for item in (value if key == "reasons_" else [value]))
+    for key, array in node.arrays.items():
+        short = isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.ndim == 1 and len(array) <= _SHOWN
+        yield f"  {key.rstrip('_')}: " + (
+            " ".join(f"{v:.6g}" for v in array) if short else " × ".join(map(str, array.shape))
+        )
+    for key, child in node.children.items():
+        if f"{key}_" not in stored:  # the fitted part says more than the one that was asked for
+            yield from (f"  {line}" for line in _lines(key.rstrip("_"), child))
