@@ -32,6 +32,7 @@ _SHRINKAGES = (0.0, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _MARGIN = 0.4  # over the number of held-out speakers: the relative gain that a step must bring
 _TARGET_MARGIN = 0.02  # on the target domain, which has few speakers or inferred ones
 _LEAST_SILHOUETTE = 0.1  # clusters that are looser than this are not speakers
+_LEAST_CLUSTERS = 5  # fewer are more likely genders or channels
 _LEAST_UNLABELED = 100
 _CLUSTERED = 50_000
 
@@ -221,10 +222,11 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
     )
     problem.clusters = found.labels_
     summary = f"The {len(unlabeled):,} unlabelled vectors form {found.labels_.max() + 1:,} clusters of silhouette {found.silhouette_:.2f}"
-    if method == "clusters" or problem.adaptation.speakers or found.silhouette_ >= _LEAST_SILHOUETTE:
+    distinct = found.silhouette_ >= _LEAST_SILHOUETTE and found.labels_.max() + 1 >= _LEAST_CLUSTERS
+    if method == "clusters" or problem.adaptation.speakers or distinct:
         reasons.append(f"{summary}, which are taken as speakers.")
         return ["clusters"] if method == "clusters" else ["clusters", "center", "coral", "coral+", "kaldi"]
-    reasons.append(f"{summary}: under {_LEAST_SILHOUETTE}, too loose to be speakers.")
+    reasons.append(f"{summary}: too loose or too few to be speakers.")
     return ["center", "coral", *(name for name in COVARIANCE_METHODS if name != "clusters")]
 
 

@@ -13,7 +13,7 @@ from voxbayes.data.formats.tree import Node
 from voxbayes.data.record import Record
 from voxbayes.errors import InputError
 
-LOCATION = ("path", "start", "end", "channel")
+LOCATION = ("path", "start", "end", "channel", "offset")
 
 
 class Utterances(Record):
@@ -52,7 +52,7 @@ class Utterances(Record):
         return cls(Facts.concat([part.facts for part in parts]), run_commands=all(part.run_commands for part in parts))
 
     def to_node(self) -> Node:
-        return Node("Utterances", children={"facts": self.facts.to_node()})
+        return Node(type(self).__name__, children={"facts": self.facts.to_node()})
 
     @classmethod
     def _build(cls, node: Node) -> Self:

@@ -13,10 +13,11 @@ from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work, stamp
 from voxbayes.errors import InputError
 from voxbayes.experiments.datasets import Datasets, hold_out
-from voxbayes.experiments.settings import Settings
+from voxbayes.experiments.settings import DataFiles, Settings
 from voxbayes.experiments.stages import Stages, Stamped
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.frontend.ivector.ubm import UBM
+from voxbayes.system.loading import load_part
 
 _FINAL_ITERATIONS = 2
 _PILOT_PARTS = 3
@@ -69,7 +70,7 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
         inputs = (model, ubm, parts, start)
 
         def fit(work: Work) -> IVectorExtractor:
-            stats = _together([part.value for part in parts])
+            stats = _together([ubm.value.adopt(part.value) for part in parts])
             return model.clone().fit(stats, ubm.value, start=start and start.value, checkpoint=work.checkpoint(*inputs))
 
         return stages.run(name, IVectorExtractor, fit, *inputs)
@@ -95,10 +96,12 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
 
 
 def _ubm(settings: Settings, parts: list[Stamped[Data]], stages: Stages) -> Stamped[UBM]:
-    """The one that any statistics carry, or else one trained on the audio."""
+    """The one that the user gave, or that any statistics carry, or else one trained on the audio."""
+    if path := settings.build(DataFiles, "data").ubm:
+        return Stamped(ubm := load_part(UBM, path), ubm.fingerprint)
     if stats := [part.value for part in parts if isinstance(part.value, Stats)]:
         if stats[0].ubm is None:
-            raise InputError("the statistics carry no UBM. Add it: voxbayes convert STATS UBM -o stats.h5")
+            raise InputError("the statistics carry no UBM. Give it with --ubm.")
         return Stamped(UBM.from_node(stats[0].ubm), stats[0].ubm.fingerprint())
     audio = _together([part.value for part in parts])
     model = settings.ubm(audio)

@@ -77,8 +77,8 @@ def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = Non
         write_scores(folder / "scores.txt", scores)
         write_text(folder / "metrics.json", json.dumps(evaluation and evaluation.to_dict(), indent=2) + "\n")
         write_skipped(folder / "skipped.tsv", stages.skipped)
-        if isinstance(data.train.value, Utterances) and vectors.extractor:
-            models |= {"ubm": vectors.extractor.ubm_, "features": vectors.extractor.ubm_.front_end}
+        if type(data.train.value) is Utterances and vectors.extractor and not files.ubm:
+            models |= {"ubm": vectors.extractor.ubm_, "features": vectors.extractor.ubm_.features_}
         write_text(folder / "settings.toml", settings.with_defaults(**models).to_toml())
     return Result(system, scores, evaluation, vectors)
 

@@ -34,6 +34,7 @@ class DataFiles(Model):
     dev_key: str | None = None
     dev_enroll: str | None = None
     labels: Sequence[str] = ()
+    ubm: str | None = None
     allow_shared_speakers: bool = False
 
 
@@ -105,7 +106,11 @@ class Settings:
         preset = changes.pop("preset", "auto")
         with about("[features]"):
             if preset == "auto":
-                return vb.Features.for_audio(audio, **changes) if audio else vb.Features.preset("16k", **changes)
+                return (
+                    vb.Features.for_audio(audio, **changes)
+                    if type(audio) is Utterances
+                    else vb.Features.preset("16k", **changes)
+                )
             return vb.Features.preset(preset, **changes)
 
     def ubm(self, audio: Utterances | None = None) -> Any:

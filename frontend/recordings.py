@@ -8,8 +8,10 @@ import numpy as np
 
 from voxbayes.compute import parallel, progress
 from voxbayes.compute.device import Array
+from voxbayes.compute.resources import current
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
+from voxbayes.data.frames import SECONDS_PER_FRAME, Frames
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import LOCATION, Utterances
 from voxbayes.data.work import Work
@@ -27,12 +29,16 @@ _LISTED = 50
 class Recording(NamedTuple):
     frames: Array
     duration: float
-    rate: int
+    rate: float
 
 
-def analyse(utterances: Utterances, row: int, features: Features) -> Recording | InputError:
+def analyse(utterances: Utterances, row: int, features: Features | None) -> Recording | InputError:
     """One recording's features, or what is wrong with it."""
     try:
+        if isinstance(utterances, Frames):
+            matrix = utterances.matrix(row)
+            return Recording(current().device.put(matrix), len(matrix) * SECONDS_PER_FRAME, np.nan)
+        assert features
         samples, rate = utterances.read(row)
         with about(utterances.facts["path"][row]):
             return Recording(features.on_device(samples, rate), len(samples) / rate, rate)
@@ -41,7 +47,7 @@ def analyse(utterances: Utterances, row: int, features: Features) -> Recording |
 
 
 def each(
-    utterances: Utterances, features: Features, use: Callable[[int, Array], None], advance: progress.Advance
+    utterances: Utterances, features: Features | None, use: Callable[[int, Array], None], advance: progress.Advance
 ) -> tuple[np.ndarray, Facts]:
     """Call `use(row, frames)` on the pool. Returns which rows were usable, and their facts with duration and rate."""
     durations, rates = np.zeros(len(utterances)), np.zeros(len(utterances))
@@ -56,10 +62,10 @@ def each(
     for done in parallel.imap(work, parallel.blocks(len(utterances), min(8, 1 + len(utterances) // 32))):
         advance(done)
     facts = utterances.facts.without(*LOCATION).assign(duration=durations, sample_rate=rates)
-    return rates > 0, facts.take(rates > 0)
+    return durations > 0, facts.take(durations > 0)
 
 
-def report_bad(suspects: Utterances, features: Features, skipped: Skipped | None) -> None:
+def report_bad(suspects: Utterances, features: Features | None, skipped: Skipped | None) -> None:
     """Note the unusable recordings in `skipped` or, without it, raise one error that lists them all."""
 
     def fault(row: int) -> str:
@@ -82,7 +88,7 @@ def in_shards(
     kind: type[Output],
     make: Callable[[Utterances, progress.Advance], Output | None],
     utterances: Utterances,
-    features: Features,
+    features: Features | None,
     *,
     model: Any,
     label: str | None,
@@ -113,7 +119,7 @@ def in_shards(
         if skipped is None or not parts:
             raise InputError("Some recordings could not be read at first, but can now. Run this again.")
     output = kind.concat(parts)
-    if label and (narrow := output.facts["sample_rate"] < min(features.rate, 2 * features.high_hz)).any():
+    if label and features and (narrow := output.facts["sample_rate"] < min(features.rate, 2 * features.high_hz)).any():
         log.warning(
             f"{narrow.sum():,} recordings, such as {output.ids[narrow][0]!r}, have a lower sample rate than the "
             f"model's {features.rate:,} Hz. They lack its upper band and will score badly: train at their rate."

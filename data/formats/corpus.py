@@ -9,8 +9,8 @@ import numpy as np
 from voxbayes.data.facts import Facts
 from voxbayes.data.formats.audio import refuse_command
 from voxbayes.data.formats.files import PathLike, is_hdf5
-from voxbayes.data.formats.labels import HEADER, columns_of, read_labels
-from voxbayes.data.formats.table import read_keyed_lines, read_table
+from voxbayes.data.formats.labels import HEADER, SPELLINGS, columns_of, read_labels
+from voxbayes.data.formats.table import first_row, read_keyed_lines, read_table
 from voxbayes.data.ids import AUDIO_SUFFIXES, as_text, locate
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, about, some
@@ -44,6 +44,10 @@ def read_utterances(path: PathLike, *, channel: str | None = None, run_commands:
         if channel:
             facts = facts.assign(channel=np.where(facts.known("channel"), facts.columns.get("channel", ""), channel))
         return Utterances(facts, run_commands=run_commands)
+
+
+def lists_audio(path: PathLike) -> bool:
+    return bool(set(first_row(path)) & set(SPELLINGS["path"]))
 
 
 def _read_list(path: Path) -> Facts:

@@ -1,10 +1,18 @@
-"""Tell the files that hold a model or a record apart, and read any of them as a tree."""
+"""Telling apart the files that hold a model or a record, and reading any of them as a tree."""
 
-from voxbayes.data.formats import hdf5
-from voxbayes.data.formats.files import PathLike
+from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5
 from voxbayes.data.formats.tree import Node
+from voxbayes.errors import InputError
 
 
 def read_node(path: PathLike) -> Node:
-    with hdf5.opened(path) as file:
-        return hdf5.read_group(file)
+    if is_hdf5(path):
+        from voxbayes.data.formats import hdf5, sidekit
+
+        with hdf5.opened(path) as file:
+            return hdf5.read_group(file) if "kind" in file.attrs else sidekit.read_file(file)
+    from voxbayes.data.formats import kaldi_models
+
+    if not kaldi_models.is_kaldi_model(first_bytes(path)):
+        raise InputError(f"{path}: is neither an HDF5 file nor a Kaldi model. Check the order of the files.")
+    return kaldi_models.read_model(path)

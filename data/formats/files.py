@@ -55,6 +55,10 @@ def is_hdf5(path: PathLike) -> bool:
     return first_bytes(path, 8) == b"\x89HDF\r\n\x1a\n"
 
 
+def names_hdf5(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".h5", ".hdf5")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A temporary name that takes the place of `path` once the block succeeds: readers see the old file or the new."""

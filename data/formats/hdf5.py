@@ -97,12 +97,12 @@ def _write_rows(group: h5py.Group, name: str, rows: Any) -> None:
 
 
 @contextmanager
-def created(path: PathLike) -> Iterator[h5py.File]:
+def created(path: PathLike, libver: str = "v110") -> Iterator[h5py.File]:
     # Through a Python file, a full disk is an OSError; libver 1.10 puts checksums on the file's own structure.
     with (
         replacing(path) as temporary,
         temporary.open("wb+") as raw,
-        h5py.File(raw, "w", libver=("v110", "v110"), track_order=True) as file,
+        h5py.File(raw, "w", libver=(libver, "v110"), track_order=True) as file,
     ):
         yield file
 

@@ -3,22 +3,25 @@
 import mmap
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from voxbayes.compute.linalg import triangle, untriangle
 from voxbayes.data.formats.audio import command_output, refuse_command
 from voxbayes.data.formats.corpus import beside
-from voxbayes.data.formats.files import PathLike, reading, replacing
-from voxbayes.data.formats.table import read_keyed_lines
-from voxbayes.errors import InputError, some
+from voxbayes.data.formats.files import PathLike, reading, replacing, write_text
+from voxbayes.data.formats.table import Table, read_keyed_lines
+from voxbayes.errors import InputError
 
 _TOKEN = re.compile(rb"\s*(\S{1,4096})[ \t\r\n]?")
 _TEXT_ARRAY = re.compile(rb"\s*\[([^\]]*)\]")
 _PRECISION = {"F": np.dtype("<f4"), "D": np.dtype("<f8")}
+_CODE_KNOTS = (0, 64, 192, 255)  # the bytes at which a compressed column has its quartiles
 
 
 class Reader:
@@ -116,7 +119,7 @@ class Reader:
             return least + span / top * self.raw(dtype, rows, columns)
         quartiles = least + span / 65535 * self.raw("<u2", columns, 4)
         codes = self.raw("u1", columns, rows)
-        weights = np.stack([np.interp(np.arange(256), [0, 64, 192, 255], unit) for unit in np.eye(4)])
+        weights = np.stack([np.interp(np.arange(256), _CODE_KNOTS, unit) for unit in np.eye(4)])
         return np.take_along_axis(quartiles @ weights, codes, axis=1).T
 
 
@@ -150,62 +153,101 @@ class Writer:
             )
         return self
 
+    def compressed(self, matrix: np.ndarray) -> "Writer":
+        """One byte per value, on a scale that runs through each column's quartiles. Text has no such form."""
+        if not self.binary:
+            return self.array(matrix)
+        least, span = np.float32(matrix.min()), np.float32(np.ptp(matrix) or 1)
+        steps = np.arange(4)  # keeps the four knots apart
+        knots = (np.quantile(matrix, [0, 0.25, 0.75, 1], axis=0).T - least) / span * 65535
+        knots = np.maximum.accumulate((knots.round() - steps).clip(0, 65532), axis=1) + steps
+        codes = [
+            np.interp(column, least + span / 65535 * own, _CODE_KNOTS)
+            for column, own in zip(matrix.T, knots, strict=True)
+        ]
+        self.token("CM").parts += [struct.pack("<ffii", least, span, *matrix.shape), knots.astype("<u2").tobytes()]
+        self.parts.append(np.round(codes).astype(np.uint8).tobytes())
+        return self
+
     def bytes(self) -> bytes:
         return b"".join(self.parts)
 
 
-def read_archive(path: PathLike, *, run_commands: bool = False) -> Iterator[tuple[str, np.ndarray]]:
+class Location(NamedTuple):
+    key: str
+    path: str  # or a command
+    offset: int
+
+
+def read_archive(path: PathLike, *, run_commands: bool = False) -> Generator[tuple[str, np.ndarray], None, None]:
     """The keys and arrays of an archive, or of the archives that an .scp file points into."""
     with reading(path) as source:
-        if source.suffix.lower() == ".scp":
-            yield from _read_script(source, run_commands)
+        if source.suffix.lower() != ".scp":
+            yield from ((key, array) for key, _, array in _walk(source))
             return
-        reader = Reader.open(source)
-        data, header, size, array = reader.data, b"", 0, np.empty(0)
-        while found := _TOKEN.match(data, reader.position):
-            key, start = reader.token(), found.end()
-            if header and data[start : start + len(header)] == header and start + size <= len(data):
-                # Laid out like the entry before, as embeddings are: skip the parsing.
-                array, reader.position = np.frombuffer(data, array.dtype, array.size, start + len(header)), start + size
-            else:
-                array, size = reader.begin().array(), reader.position - start
-                header = data[start : start + 10] if reader.binary and array.ndim == 1 else b""
-            yield key, array
+        table, opened = read_keyed_lines(source), lru_cache(maxsize=64)(_source)  # each holds a file open
+        for row, (key, name, offset) in enumerate(_script(table)):
+            try:
+                yield key, Reader(opened(name, run_commands), offset).begin().array().copy()
+            except InputError as error:
+                raise table.error(row, str(error)) from None
 
 
-def _read_script(path: Path, run_commands: bool) -> Iterator[tuple[str, np.ndarray]]:
-    table, archives = read_keyed_lines(path), dict[str, Reader]()
-    for row, (key, entry) in enumerate(zip(table.text(0), table.text(1), strict=True)):
-        try:
-            if entry.endswith("|"):
-                if not run_commands:
-                    raise refuse_command(entry)
-                yield key, Reader(command_output(entry)).begin().array()
-                continue
-            name, _, offset = entry.rpartition(":") if re.search(r":\d{1,18}$", entry) else (entry, "", "0")
-            with reading(name):
-                if name not in archives:
-                    archives[name] = Reader.open(Path(beside(path, name)))
-                array = Reader(archives[name].data, int(offset)).begin().array()
-            yield key, array.copy()
-            if len(archives) > 64:  # each holds a file open
-                del archives[next(iter(archives))]
-        except InputError as error:
-            raise table.error(row, str(error)) from None
+def locations(path: PathLike, *, run_commands: bool = False) -> list[Location]:
+    with reading(path) as source:
+        if source.suffix.lower() != ".scp":
+            return [Location(key, str(source.absolute()), offset) for key, offset, _ in _walk(source)]
+        found = list(_script(read_keyed_lines(source)))
+        if not run_commands and (commands := [entry.path for entry in found if entry.path.endswith("|")]):
+            raise refuse_command(commands[0])
+        return found
+
+
+def read_at(path: str, offset: int, *, run_commands: bool = False) -> np.ndarray:
+    return Reader(_source(path, run_commands), offset).begin().array()
+
+
+def _source(name: str, run_commands: bool) -> bytes | mmap.mmap:
+    if name.endswith("|") and not run_commands:
+        raise refuse_command(name)
+    with reading(name) as path:
+        return command_output(name) if name.endswith("|") else Reader.open(path).data
+
+
+def _walk(path: Path) -> Iterator[tuple[str, int, np.ndarray]]:
+    reader = Reader.open(path)
+    data, header, size, array = reader.data, b"", 0, np.empty(0)
+    while _TOKEN.match(data, reader.position):
+        key, start = reader.token(), reader.position
+        if header and data[start : start + len(header)] == header and start + size <= len(data):
+            # Laid out like the entry before, as embeddings are: skip the parsing.
+            array, reader.position = np.frombuffer(data, array.dtype, array.size, start + len(header)), start + size
+        else:
+            array, size = reader.begin().array(), reader.position - start
+            header = data[start : start + 10] if reader.binary and array.ndim == 1 else b""
+        yield key, start, array
+
+
+def _script(table: Table) -> Iterator[Location]:
+    find = cache(partial(beside, table.path))
+    for key, entry in zip(table.text(0), table.text(1), strict=True):
+        name, _, offset = entry.rpartition(":") if re.search(r":\d{1,18}$", entry) else (entry, "", "0")
+        yield Location(key, name if name.endswith("|") else find(name), int(offset))
 
 
 def write_archive(
-    path: PathLike, entries: Iterable[tuple[str, np.ndarray]], *, binary: bool = True, script: PathLike | None = None
+    path: PathLike, entries: Iterable[tuple[str, np.ndarray]], *, binary: bool = True, compress: bool = False
 ) -> None:
-    """Write an archive and, if `script` is given, the .scp file that points into it."""
-    lines, archive = [], Path(path).absolute()
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    """Write an archive; or, if the name ends in .scp, that file and the .ark beside it that it points into."""
+    script = Path(path).suffix.lower() == ".scp"
+    lines, archive = [], Path(path).absolute().with_suffix(".ark") if script else path
+    with replacing(archive) as temporary, temporary.open("wb") as file:
         for key, array in entries:
             if len(key.split()) != 1:
-                raise InputError(f"{path}: Kaldi's ids cannot hold spaces, as {some([key])} does. Write .npz or .h5.")
+                raise InputError(f"{path}: Kaldi's ids cannot hold spaces, as {key!r} does. Write .npz or .h5.")
             file.write(f"{key} ".encode())
-            lines.append(f"{key} {archive}:{file.tell()}\n")
-            file.write(Writer(binary).array(array).bytes())
+            lines.append(f"{key} {archive}:{file.tell()}\n" if script else "")
+            writer = Writer(binary)
+            file.write((writer.compressed(array) if compress and array.ndim == 2 else writer.array(array)).bytes())
     if script:
-        with replacing(script) as temporary:
-            temporary.write_text("".join(lines), encoding="utf-8")
+        write_text(path, "".join(lines))

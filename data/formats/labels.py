@@ -15,7 +15,7 @@ from voxbayes.errors import InputError, about, some
 
 log = logging.getLogger(__name__)
 
-_SPELLINGS = {
+SPELLINGS = {
     "id": ("id", "utt", "utt_id", "utterance", "utterance_id", "segmentid", "segment_id", "segment"),
     "path": ("path", "file", "filename", "file_name", "filepath", "file_path", "wav", "audio"),
     "speaker": ("speaker", "speaker_id", "speakerid", "spk", "spk_id", "subject_id"),
@@ -23,13 +23,13 @@ _SPELLINGS = {
     "gender": ("gender", "sex"),
     "duration": ("duration", "dur"),
 }
-HEADER = (*(name for names in _SPELLINGS.values() for name in names), "side")
+HEADER = (*(name for names in SPELLINGS.values() for name in names), "side")
 
 
 def columns_of(table: Table) -> dict[str, np.ndarray]:
     """A table's columns under our names, with durations and times as numbers and NIST's side folded into the id."""
     names = dict(enumerate(table.names))
-    for name, spellings in _SPELLINGS.items():
+    for name, spellings in SPELLINGS.items():
         if (k := table.find(spellings)) is not None:
             names[k] = name
 
@@ -57,7 +57,7 @@ def read_labels(path: PathLike) -> Facts:
         if "spk2utt" in name:
             table = read_table(path, ragged=True)
             return Facts(table.text(1), speaker=table.text(0))
-        table = read_table(path, HEADER, first_cell=_SPELLINGS["id"])
+        table = read_table(path, HEADER, first_cell=SPELLINGS["id"])
         if table.spelled:
             return Facts.from_columns(columns_of(table)).without("path")
         if len(table.columns) != 2:

@@ -2,21 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
-from voxbayes.data.formats.corpus import read_utterances
+from voxbayes.data.formats import kaldi
+from voxbayes.data.formats.corpus import lists_audio, read_utterances
 from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5
+from voxbayes.data.formats.kaldi_models import is_kaldi_model
 from voxbayes.data.formats.labels import read_labels
-from voxbayes.data.formats.trial_lists import Dialect, read_enrollment, read_scores, read_trials
+from voxbayes.data.formats.trial_lists import Dialect, lists_scores, read_enrollment, read_scores, read_trials
 from voxbayes.data.formats.vectors import read_embeddings
+from voxbayes.data.frames import Frames
+from voxbayes.data.ids import AUDIO_SUFFIXES
 from voxbayes.data.record import Record
 from voxbayes.data.scores import Scores
 from voxbayes.data.stats import Stats
+from voxbayes.data.stored import Stored
 from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, about
@@ -73,14 +80,37 @@ class Reader:
     def enrollment(self, path: PathLike | None) -> Enrollment | None:
         return read_enrollment(path) if path else None
 
+    def anything(self, path: PathLike, kind: str | None = None) -> Any:
+        """Whatever the file holds. A text list is audio, scores or trials by its looks, unless `kind` says."""
+        if kind:
+            return getattr(self, kind)(path)
+        if Path(path).is_dir() or Path(path).suffix.lower() in (".scp", *AUDIO_SUFFIXES):
+            return self.data([path])
+        if is_hdf5(path) or is_kaldi_model(first_bytes(path)):
+            stored = Stored.load(path)
+            return stored.labelled(*self.tables) if isinstance(stored, Record | Trials | Scores) else stored
+        if holds_vectors(path) or lists_audio(path):
+            return self.data([path])
+        return self.scores(path) if lists_scores(path) else self.trials(path)
+
     def _one(self, path: PathLike) -> Data:
         if not Path(path).is_dir():
             if is_hdf5(path):
-                if not isinstance(record := Record.load(path), Utterances):
+                if type(record := Record.load(path)) is not Utterances:
                     return record  # type: ignore[return-value]
             elif holds_vectors(path):
+                if holds_frames(path, self.run_commands):
+                    return Frames.of_archive(path, run_commands=self.run_commands)
                 return read_embeddings(path, run_commands=self.run_commands)
         return read_utterances(path, channel=self.channel, run_commands=self.run_commands)
+
+
+def holds_frames(path: PathLike, run_commands: bool) -> bool:
+    """Whether a Kaldi archive starts with a matrix of features, not with one vector."""
+    if first_bytes(path, 2) in (b"PK", b"\x93N"):
+        return False
+    with closing(kaldi.read_archive(path, run_commands=run_commands)) as entries:
+        return any(array.ndim == 2 and min(array.shape) > 1 for _, array in islice(entries, 1))
 
 
 def holds_vectors(path: PathLike) -> bool:

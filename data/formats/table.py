@@ -130,6 +130,16 @@ def read_keyed_lines(path: PathLike) -> Table:
         return table
 
 
+def first_row(path: PathLike) -> list[str]:
+    """The first row's cells as header names, whatever separates them."""
+    with reading(path) as source:
+        return [
+            _header_name(cell.strip('"'))
+            for _, line in islice(_lines(source), 1)
+            for cell in re.split(r"[\s;,]+", line.strip())
+        ]
+
+
 def _header_name(cell: str) -> str:
     return re.sub(r"\s+", "_", cell.strip().lstrip("#").lower())
 

@@ -1,7 +1,7 @@
 """Trial, key, score and enrolment lists in the Kaldi, VoxCeleb, CN-Celeb, VOiCES and NIST dialects."""
 
+import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from voxbayes.compute import parallel
 from voxbayes.data.facts import Facts
-from voxbayes.data.formats.files import PathLike, is_hdf5
-from voxbayes.data.formats.table import Table, is_number, read_table
+from voxbayes.data.formats.files import PathLike, is_hdf5, names_hdf5
+from voxbayes.data.formats.table import Table, first_row, is_number, read_table
 from voxbayes.data.formats.table_writer import write_table
 from voxbayes.data.ids import Categories, categorize, with_side
 from voxbayes.data.scores import Scores
@@ -66,6 +66,14 @@ def read_scores(path: PathLike, dialect: Dialect | None = None) -> Scores:
         return Scores(trials, values)
 
 
+def lists_scores(path: PathLike) -> bool:
+    """Whether the first row names a score, or starts or ends with a number that has a fraction."""
+    row = first_row(path)
+    return bool(set(row) & set(_SCORE)) or any(
+        re.fullmatch(r"[-+]?\d*\.\d+(e.*)?", cell) for cell in row[:1] + row[-1:]
+    )
+
+
 def read_enrollment(path: PathLike) -> Enrollment:
     """NIST's table of modelid and segment, or lines of a model and its segments (spk2utt, enroll.map)."""
     if is_hdf5(path):
@@ -80,7 +88,7 @@ def read_enrollment(path: PathLike) -> Enrollment:
 
 def write_trials(path: PathLike, trials: Trials) -> None:
     """Kaldi's layout, or NIST's if the list has conditions; HDF5 if the name ends in .h5."""
-    if _names_hdf5(path):
+    if names_hdf5(path):
         trials.save(path)
         return
     words = np.array(["nontarget", "target"], dtype=object)
@@ -92,9 +100,16 @@ def write_trials(path: PathLike, trials: Trials) -> None:
         write_table(path, [*_sides(trials), *label.values()], delimiter=" ")
 
 
+def write_enrollment(path: PathLike, enrollment: Enrollment) -> None:
+    if names_hdf5(path):
+        enrollment.save(path)
+    else:
+        write_table(path, [enrollment.models, enrollment.segments], ["modelid", "segmentid"])
+
+
 def write_scores(path: PathLike, scores: Scores, format: ScoreFormat = "kaldi") -> None:
     """One line per trial, in the trials' order; or HDF5, with everything known of them, if the name ends in .h5."""
-    if _names_hdf5(path):
+    if names_hdf5(path):
         scores.save(path)
     elif format == "nist":
         columns = _nist_columns(scores.trials)
@@ -105,10 +120,6 @@ def write_scores(path: PathLike, scores: Scores, format: ScoreFormat = "kaldi") 
         write_table(path, [*_sides(scores.trials), scores.values], delimiter=" ")
     else:
         raise InputError(f"Unknown score format {format!r}. Choose kaldi, nist or voxsrc.")
-
-
-def _names_hdf5(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in (".h5", ".hdf5")
 
 
 def _sides(trials: Trials) -> list[Categories]:

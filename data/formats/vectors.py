@@ -33,10 +33,7 @@ def write_embeddings(path: PathLike, embeddings: Embeddings, *, text: bool = Fal
     """By the name's ending: .ark; .scp, with the .ark beside it; .npz; or else HDF5."""
     suffix = Path(path).suffix.lower()
     if suffix in (".ark", ".scp"):
-        archive, script = (Path(path).with_suffix(".ark"), path) if suffix == ".scp" else (path, None)
-        kaldi.write_archive(
-            archive, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text, script=script
-        )
+        kaldi.write_archive(path, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text)
     elif suffix == ".npz":
         facts = embeddings.facts.without("id").columns
         arrays = {"ids": embeddings.ids, "vectors": embeddings.vectors}

@@ -1,6 +1,7 @@
 """The i-vector extractor."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +20,7 @@ from voxbayes.frontend import recordings
 from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.ivector.variability import Batch, Posterior, Subspace, e_step, m_step
+from voxbayes.frontend.ivector.whitening import coloring
 from voxbayes.frontend.recordings import Skipped
 
 _BATCH = 512
@@ -51,7 +53,7 @@ class IVectorExtractor(Extractor):
                 raise InputError("the training data carries no UBM. Give one with --ubm.")
             ubm = UBM.from_node(data.ubm)
         self.ubm_, self.covariances_ = ubm, ubm.mixture.covariances
-        self._check(data)
+        data = self._checked(data)
         if self.rank > ubm.means_.size or len(data) < 2:
             raise InputError(
                 f"rank {self.rank} needs a supervector at least that long (this UBM's has {ubm.means_.size}) "
@@ -77,7 +79,7 @@ class IVectorExtractor(Extractor):
     ) -> Embeddings:
         """One i-vector per recording. With `skipped`, bad recordings are noted there and left out."""
         self.require_fitted()
-        self._check(data)
+        data = self._checked(data)
         posterior, fingerprint = self._posterior()
 
         def embed(stats: Stats, label: str | None = None) -> Embeddings:
@@ -90,10 +92,21 @@ class IVectorExtractor(Extractor):
 
         if isinstance(data, Stats):
             return embed(data, "I-vectors")
-        features = self.ubm_.front_end
+        features = self.ubm_.front_end(data)
         return recordings.in_shards(
             Embeddings, embed_audio, data, features, model=self, label="I-vectors", work=work, skipped=skipped
         )
+
+    def with_ubm(self, ubm: UBM) -> Self:
+        """An imported extractor, completed by the UBM that aligns its frames."""
+        extractor, (_, means, covariances) = copy(self), ubm.mixture
+        if self.loadings_.shape[:-1] not in (means.shape, (means.size,)):
+            raise InputError(f"the extractor's shape {self.loadings_.shape} does not fit the UBM's {means.shape}.")
+        if self.loadings_.ndim == 2:  # SIDEKIT's, in the UBM's whitened space
+            extractor.loadings_ = (coloring(covariances) @ self.loadings_.reshape(*means.shape, -1)).astype(np.float32)
+            extractor.means_, extractor.covariances_ = means, covariances
+        extractor.ubm_ = ubm
+        return extractor
 
     def _posterior(self) -> tuple[Posterior, str]:
         if not hasattr(self, "_cached") or self._cached[0].device is not current().device:
@@ -109,21 +122,14 @@ class IVectorExtractor(Extractor):
         loadings *= _START_SCALE * np.sqrt(self.ubm_.mixture.diagonal().covariances / self.rank)[:, :, None]
         return Subspace(self.ubm_.means_, loadings)
 
-    def _check(self, data: Stats | Utterances) -> None:
-        if isinstance(data, Utterances):
-            return
-        if not isinstance(data, Stats):
+    def _checked(self, data: Stats | Utterances) -> Stats | Utterances:
+        if self.ubm_ is None:
+            raise InputError(
+                "this extractor came without its UBM. Join them: voxbayes convert UBM EXTRACTOR -o extractor.h5"
+            )
+        if not isinstance(data, Stats | Utterances):
             raise InputError(f"an i-vector extractor takes audio or statistics, not {type(data).__name__}.")
-        if data.first.row_shape != self.ubm_.means_.shape:
-            raise InputError(
-                f"the statistics have (components, features) = {data.first.row_shape}, "
-                f"but the UBM has {self.ubm_.means_.shape}. Use the UBM that made them."
-            )
-        if data.ubm and (theirs := UBM.from_node(data.ubm).fingerprint) != self.ubm_.fingerprint:
-            raise InputError(
-                f"the statistics come from UBM {theirs}, but this model has UBM {self.ubm_.fingerprint}. "
-                "Make them again with the right UBM."
-            )
+        return self.ubm_.adopt(data) if isinstance(data, Stats) else data
 
     def _batches(self, data: Stats | Utterances, label: str | None) -> Iterator[Batch]:
         row_bytes = 4 * max(self.ubm_.means_.size, self.rank * (self.rank + 1) // 2)

@@ -11,6 +11,7 @@ from voxbayes.compute import parallel, progress
 from voxbayes.compute.device import Array
 from voxbayes.compute.em import Checkpoint, run_em
 from voxbayes.compute.resources import current
+from voxbayes.data.frames import Frames
 from voxbayes.data.model import Count, Fraction, Model, Natural
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import Utterances
@@ -19,6 +20,7 @@ from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.mixture import Aligner, Mixture, em_step, split
+from voxbayes.frontend.ivector.whitening import raw_first_order
 from voxbayes.frontend.recordings import Skipped
 
 _GROWTH_FRAMES = 300  # per component, while the mixture grows
@@ -44,9 +46,10 @@ class UBM(Model):
     ) -> Self:
         """Train on audio, or on a (frames, features) array. With `skipped`, bad recordings are noted there."""
         rng, wanted = np.random.default_rng(self.seed), self.components * self.frames_per_component
-        self.features_ = self.features
+        self.features_ = None if isinstance(data, Frames) else self.features
         if isinstance(data, Utterances):
-            self.features_ = self.features or Features.for_audio(data)
+            if not isinstance(data, Frames):
+                self.features_ = self.features or Features.for_audio(data)
             data = _sample_frames(data, self.features_, wanted, rng, skipped)
         frames = _checked(data)
         if len(frames) < _LEAST_FRAMES * self.components:
@@ -79,9 +82,11 @@ class UBM(Model):
         self.require_fitted()
         return Mixture(self.weights_, self.means_, self.covariances_)
 
-    @property
-    def front_end(self) -> Features:
+    def front_end(self, data: Utterances) -> Features | None:
+        """The features to compute for this data, unless it is features already."""
         self.require_fitted()
+        if isinstance(data, Frames):
+            return None
         if self.features_ is None:
             raise InputError(
                 "this UBM does not say which features it was trained on, so it cannot read audio. "
@@ -110,17 +115,34 @@ class UBM(Model):
         """The statistics of each recording, or of each (frames, features) array. With `work`, they go to disk."""
         if isinstance(data, Utterances):
             return recordings.in_shards(
-                Stats, self.shard_stats, data, self.front_end, model=self, label=label, work=work, skipped=skipped
+                Stats, self.shard_stats, data, self.front_end(data), model=self, label=label, work=work, skipped=skipped
             )
         zeroth, first, align = self._rows(len(data))
         put, size = current().device.put, first.shape[2]
         parallel.run(lambda row: align(row, put(_checked(data[row], size))), range(len(data)))
         return Stats(zeroth, first, ubm=self.to_node())
 
+    def adopt(self, stats: Stats) -> Stats:
+        """Statistics as this UBM's. Those that name no UBM are checked against it, and un-whitened if they need that."""
+        if stats.first.row_shape != self.mixture.means.shape:
+            raise InputError(
+                f"the statistics have (components, features) = {stats.first.row_shape}, "
+                f"but the UBM has {self.means_.shape}. Use the UBM that made them."
+            )
+        if stats.ubm is None:
+            return Stats(stats.zeroth, raw_first_order(stats, self.mixture), stats.facts, self.to_node())
+        theirs = UBM.from_node(stats.ubm)
+        if not np.allclose(self.means_, theirs.means_, rtol=1e-4, atol=1e-4):  # an exported copy has been rounded
+            raise InputError(
+                f"the statistics come from UBM {theirs.fingerprint}, but this model has UBM {self.fingerprint}. "
+                "Make them again with the right UBM."
+            )
+        return stats
+
     def shard_stats(self, utterances: Utterances, advance: progress.Advance) -> Stats | None:
         """The statistics of the usable recordings among a few, in memory."""
         zeroth, first, align = self._rows(len(utterances))
-        usable, facts = recordings.each(utterances, self.front_end, align, advance)
+        usable, facts = recordings.each(utterances, self.front_end(utterances), align, advance)
         rows = slice(None) if usable.all() else usable
         return Stats(zeroth[rows], first[rows], facts, self.to_node()) if usable.any() else None
 
@@ -133,6 +155,8 @@ class UBM(Model):
         )
 
         def align(row: int, frames: Array) -> None:
+            if frames.shape[1] != first.shape[2]:
+                raise InputError(f"the features have {frames.shape[1]} dimensions, but the UBM has {first.shape[2]}.")
             zeroth[row], first[row], _ = aligner.sums(frames, self.min_posterior)
 
         return zeroth, first, align
@@ -148,7 +172,7 @@ def _checked(frames: np.ndarray, size: int | None = None) -> np.ndarray:
 
 
 def _sample_frames(
-    utterances: Utterances, features: Features, wanted: int, rng: np.random.Generator, skipped: Skipped | None
+    utterances: Utterances, features: Features | None, wanted: int, rng: np.random.Generator, skipped: Skipped | None
 ) -> np.ndarray:
     """About `wanted` frames from recordings in random order. A long one gives a share only, so that many are heard."""
     shuffled, to_host = utterances.take(rng.permutation(len(utterances))), current().device.to_host

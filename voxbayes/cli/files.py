@@ -1,21 +1,65 @@
 """Commands that look into files and convert them."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import voxbayes as vb
-from voxbayes.cli.options import argument, command
+from voxbayes.cli.options import AUDIO, LISTS, Set, argument, command, option
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
 
 
-@command("info")
+class ListKind(StrEnum):
+    trials = "trials"
+    scores = "scores"
+    enrollment = "enrollment"
+
+
+As = Annotated[ListKind | None, option("What a text list holds, unless it is audio.", "--as")]
+
+
+@command("info", *AUDIO, *LISTS)
 def info(
-    read: "Reader", file: Annotated[Path, argument("FILE", "A model or a record, ours or another tool's.")]
+    read: "Reader",
+    file: Annotated[Path, argument("FILE", "A model, a record or a list: ours or another tool's.")],
+    kind: As = None,
 ) -> None:
     """Say what a file holds."""
     from voxbayes.cli.terminal import show
     from voxbayes.system.description import describe
 
-    show(describe(vb.load(file)))
+    show(describe(read.anything(file, kind)))
+
+
+@command("convert", *AUDIO, *LISTS)
+def convert(
+    read: "Reader",
+    inputs: Annotated[list[Path], argument("IN...", "One file to convert, or the parts of a system.")],
+    output: Annotated[
+        Path, option("The file, or for Kaldi's models and audio lists the folder.", "-o", "--output", metavar="OUT")
+    ],
+    to: Annotated[
+        str | None, option("kaldi, sidekit, bosaris, nist or voxsrc; by default, as the name ends.", metavar="TOOL")
+    ] = None,
+    kind: As = None,
+    text: Annotated[bool, option("Write Kaldi's text form.", "--text")] = False,
+    compress: Annotated[bool, option("Compress the matrices of a Kaldi archive.", "--compress")] = False,
+    length_norm: Annotated[
+        bool,
+        option(
+            "Whether length normalisation follows imported transforms; by default it does.",
+            "--length-norm/--no-length-norm",
+        ),
+    ] = True,
+    changes: Set = None,
+) -> None:
+    """Import or export other tools' files, or assemble a system from its parts. Settings: features.*."""
+    settings = vb.Settings().override(changes or (), ["features"])
+    item = vb.assemble(
+        [read.anything(path, kind) for path in inputs],
+        settings.features() if changes else None,
+        length_norm=length_norm,
+    )
+    vb.export(item, output, to, text=text, compress=compress)

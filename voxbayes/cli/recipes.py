@@ -51,6 +51,7 @@ def run(
     dev: options.DevData = None,
     dev_key: options.DevKey = None,
     dev_enroll: options.DevEnroll = None,
+    ubm: Annotated[Path | None, option("A trained UBM to use, as for SIDEKIT's statistics.", metavar="FILE")] = None,
     allow_shared: options.AllowShared = False,
     changes: options.Set = None,
     skip_bad: options.SkipBad = False,
@@ -59,7 +60,7 @@ def run(
     from voxbayes.cli.terminal import show
 
     lists = {"train": train, "unlabeled": unlabeled, "eval": test, "dev": dev, "labels": read.labels}
-    files = {"key": key, "enroll": enroll, "dev_key": dev_key, "dev_enroll": dev_enroll}
+    files = {"key": key, "enroll": enroll, "dev_key": dev_key, "dev_enroll": dev_enroll, "ubm": ubm}
     settings = vb.Settings.of_recipe(recipe).override(changes or ())
     settings.update(
         "data", **{name: [str(Path(path).absolute()) for path in paths] for name, paths in lists.items() if paths}

@@ -7,7 +7,9 @@ import numpy as np
 from voxbayes.data.formats.tree import Node
 from voxbayes.data.model import Model
 from voxbayes.data.record import Record
+from voxbayes.data.scores import Scores
 from voxbayes.data.stored import Stored
+from voxbayes.data.trials import Trials
 
 _SHOWN = 12  # values of a vector that are printed in full
 
@@ -16,6 +18,11 @@ def describe(stored: Stored) -> str:
     lines = list(_lines("", stored.to_node()))
     if isinstance(stored, Model):
         lines[0] += f", fingerprint {stored.fingerprint}"
+    if isinstance(stored, Trials | Scores):
+        trials = stored.trials if isinstance(stored, Scores) else stored
+        lines[0] += f" of {len(trials):,} trials" + (
+            "" if trials.target is None else f", {trials.target.sum():,} of them targets"
+        )
     if isinstance(stored, Record):
         lines[0] += f" of {len(stored):,} recordings"
         if "speaker" in stored.facts:

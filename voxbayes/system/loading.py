@@ -3,9 +3,8 @@
 from typing import Any, TypeVar
 
 import voxbayes as vb
-from voxbayes.data.formats.files import PathLike, is_hdf5
-from voxbayes.data.formats.reader import holds_vectors
-from voxbayes.data.formats.vectors import read_embeddings
+from voxbayes.data.formats.files import PathLike
+from voxbayes.data.formats.reader import Reader
 from voxbayes.data.stored import Stored
 from voxbayes.errors import InputError
 
@@ -13,18 +12,18 @@ Part = TypeVar("Part", bound=Stored)
 
 
 def load(path: PathLike) -> Any:
-    """The model or record in one of our files, or in a Kaldi, SIDEKIT, BOSARIS or npz file."""
-    return read_embeddings(path) if not is_hdf5(path) and holds_vectors(path) else Stored.load(path)
+    """The model, record or list in one of our files, or in a Kaldi, SIDEKIT, BOSARIS or npz file."""
+    return Reader().anything(path)
 
 
 def load_scorer(path: PathLike) -> Any:
     """A back end or a system: both score trials."""
-    return found if type(found := load(path)).__name__ == "System" else _part(vb.Backend, found, path)
+    return found if type(found := Stored.load(path)).__name__ == "System" else _part(vb.Backend, found, path)
 
 
 def load_part(kind: type[Part], path: PathLike) -> Part:
     """A model of this kind, from its own file or from the system or extractor that holds it."""
-    return _part(kind, load(path), path)
+    return _part(kind, Stored.load(path), path)
 
 
 def _part(kind: type[Part], found: Any, path: PathLike) -> Part:

@@ -1,0 +1,117 @@
+"""Putting models and records from separate files together: Kaldi's into a system, or statistics with their UBM."""
+
+import logging
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from voxbayes.backend.calibration.calibration import Calibration
+from voxbayes.backend.chain import Chain
+from voxbayes.backend.pipeline import Backend
+from voxbayes.backend.scorers.base import Scorer
+from voxbayes.backend.scorers.bilinear import Cosine
+from voxbayes.backend.scorers.gaussian import KaldiPLDA
+from voxbayes.backend.transforms.base import Transform
+from voxbayes.backend.transforms.length import LengthNorm
+from voxbayes.backend.transforms.linear import Affine, Center
+from voxbayes.data.record import Record
+from voxbayes.data.stats import Stats
+from voxbayes.errors import InputError
+from voxbayes.frontend.extractor import Extractor
+from voxbayes.frontend.features.pipeline import Features
+from voxbayes.frontend.ivector.extractor import IVectorExtractor
+from voxbayes.frontend.ivector.ubm import UBM
+from voxbayes.system.system import System
+
+log = logging.getLogger(__name__)
+
+
+def assemble(parts: Sequence[Any], features: Features | None = None, *, length_norm: bool = True) -> Any:
+    """The one model or record that these parts make. `features` says what an imported UBM was trained on.
+
+    Transforms apply in the order given, except that a lone mean comes before a lone matrix, as in Kaldi's recipes.
+    """
+    rest = list(parts)
+
+    def pick(kind: type) -> list[Any]:
+        found = [part for part in rest if isinstance(part, kind)]
+        rest[:] = [part for part in rest if not isinstance(part, kind)]
+        if len(found) > 1 and kind not in (Transform, Record):
+            raise InputError(f"there are {len(found)} files of the kind {kind.__name__}. Give one.")
+        return found
+
+    transforms, records = pick(Transform), pick(Record)
+    ubm, extractor, scorer, backend, calibration, system = (
+        next(iter(pick(kind)), None) for kind in (UBM, Extractor, Scorer, Backend, Calibration, System)
+    )
+    if rest:
+        if len(parts) > 1 or features:
+            raise InputError(f"{type(rest[0]).__name__} is converted by itself, not with other files or settings.")
+        return rest[0]
+    if features:
+        ubm = _with_features(ubm, features)
+    if records:
+        if len(records) + bool(ubm and isinstance(records[0], Stats)) < len(parts) or len(set(map(type, records))) > 1:
+            raise InputError(
+                "audio lists, statistics and embeddings join only their own kind, and statistics their UBM."
+            )
+        return type(records[0]).concat([ubm.adopt(record) if ubm else record for record in records])
+    if ubm and isinstance(extractor, IVectorExtractor) and extractor.ubm_ is None:
+        extractor, ubm = extractor.with_ubm(ubm), None
+    if ubm:
+        if len(parts) > 1:
+            raise InputError("a UBM joins only statistics, or an imported extractor that lacks one.")
+        return ubm
+    if transforms or scorer:
+        if backend:
+            raise InputError("give either a back end or its parts, not both.")
+        backend = _backend(transforms, scorer, getattr(extractor, "rank", None), length_norm)
+    if system:
+        return System(extractor or system.extractor, backend or system.backend, calibration or system.calibration)
+    if len(found := [part for part in (extractor, backend, calibration) if part]) == 1:
+        return found[0]
+    if backend is None:
+        raise InputError("a system needs a back end between its extractor and its calibration.")
+    return System(extractor, backend, calibration)
+
+
+def _with_features(ubm: UBM | None, features: Features) -> UBM:
+    if ubm is None or ubm.features_:
+        raise InputError("features can be named only for an imported UBM, which does not know its own.")
+    if features.dim != ubm.means_.shape[1]:
+        raise InputError(f"those features have {features.dim} dimensions, but the UBM has {ubm.means_.shape[1]}.")
+    ubm = copy(ubm)
+    ubm.features = ubm.features_ = features
+    return ubm
+
+
+def _backend(transforms: list[Any], scorer: Scorer | None, dim: int | None, length_norm: bool) -> Backend:
+    if [type(step) for step in transforms] == [Affine, Center]:
+        transforms = transforms[::-1]
+    scorer, steps = scorer or Cosine(), list[Transform]()
+    first = transforms[0] if transforms else scorer
+    size = dim = dim or first.n_features_in_ - (type(first) is Affine)  # ivector-compute-lda always writes an offset
+    for step in transforms:
+        if type(step) is Affine and step.n_features_in_ == size + 1:
+            step = copy(step)
+            step.matrix_, step.offset_, step.n_features_in_ = step.matrix_[:-1], step.matrix_[-1], size
+        _check_size(step, size)
+        steps.append(step)
+        size = step.apply(np.zeros((1, size), np.float32)).shape[1]
+    if steps and length_norm:
+        steps.append(LengthNorm().fit(np.ones((1, size))))
+    if scorer.supervised:
+        _check_size(scorer, size)
+    backend = Backend(enrollment="kaldi" if isinstance(scorer, KaldiPLDA) else "exact").adopt(Chain(steps, scorer))
+    backend.n_features_in_, backend.extractor_, backend.adaptation_, backend.reasons_ = dim, None, "none", ["Imported."]
+    log.info(f"Back end: {backend.summary()}.")
+    return backend
+
+
+def _check_size(model: Any, size: int) -> None:
+    if model.n_features_in_ != size:
+        raise InputError(
+            f"the {type(model).__name__} takes {model.n_features_in_} dimensions, but would get {size}. Check the files and their order."
+        )
