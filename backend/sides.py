@@ -37,7 +37,7 @@ def gather(
         owners, wanted, sided = owner_of_model[group[listed]], enrollment.segments[listed], enrollment.sided
     codes, distinct = categorize(wanted)
     if (absent := (rows := locate(distinct, embeddings.ids, sided=sided)) < 0).any():
-        hint = " If they name models, give the enrolment list with --enroll." * (not enrollment and absent.all())
+        hint = " If they name models, give the enrolment list with --enroll." * bool(not enrollment and absent.all())
         raise InputError(
             f"{absent.sum():,} of {len(distinct):,} ids have no vector: {some(distinct[absent])}. "
             f"The vectors have ids like {some(embeddings.ids[:2])}; embed the missing recordings.{hint}"

@@ -13,7 +13,7 @@ import numpy as np
 
 from voxbayes.backend.adaptation import COVARIANCE_METHODS, Adaptation
 from voxbayes.backend.chain import Chain, EnrollmentMode
-from voxbayes.backend.clustering.speakers import SpeakerClustering
+from voxbayes.backend.clustering.speakers import SpeakerClustering, chance_silhouette
 from voxbayes.backend.drawing import caveats, testable_speakers
 from voxbayes.backend.folds import LEAST_SPEAKERS, Dev, make_folds
 from voxbayes.backend.metrics.curve import Curve
@@ -31,7 +31,7 @@ from voxbayes.errors import InputError
 _SHRINKAGES = (0.0, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 _MARGIN = 0.4  # over the number of held-out speakers: the relative gain that a step must bring
 _TARGET_MARGIN = 0.02  # on the target domain, which has few speakers or inferred ones
-_LEAST_SILHOUETTE = 0.1  # clusters that are looser than this are not speakers
+_LEAST_CONTRAST = 1.5  # clusters no tighter than this many times chance are not speakers
 _LEAST_CLUSTERS = 5  # fewer are more likely genders or channels
 _LEAST_UNLABELED = 100
 _CLUSTERED = 50_000
@@ -217,12 +217,13 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
         )
     chain = problem.chain(choice._replace(adaptation="center"))
     vectors = chain.transform(unlabeled.vectors)
-    found = SpeakerClustering(problem.adaptation.speakers).fit(
-        chain.scorer.voices(vectors) if isinstance(chain.scorer, GaussianScorer) else vectors
-    )
-    problem.clusters = found.labels_
-    summary = f"The {len(unlabeled):,} unlabelled vectors form {found.labels_.max() + 1:,} clusters of silhouette {found.silhouette_:.2f}"
-    distinct = found.silhouette_ >= _LEAST_SILHOUETTE and found.labels_.max() + 1 >= _LEAST_CLUSTERS
+    if isinstance(chain.scorer, GaussianScorer):
+        vectors = chain.scorer.voices(vectors)
+    found = SpeakerClustering(problem.adaptation.speakers).fit(vectors)
+    problem.clusters, count = found.labels_, int(found.labels_.max()) + 1
+    chance = chance_silhouette(vectors, count) if count >= _LEAST_CLUSTERS else found.silhouette_
+    summary = f"The {len(unlabeled):,} unlabelled vectors form {count:,} clusters of silhouette {found.silhouette_:.2f} (by chance {chance:.2f})"
+    distinct = count >= _LEAST_CLUSTERS and found.silhouette_ > _LEAST_CONTRAST * chance
     if method == "clusters" or problem.adaptation.speakers or distinct:
         reasons.append(f"{summary}, which are taken as speakers.")
         return ["clusters"] if method == "clusters" else ["clusters", "center", "coral", "coral+", "kaldi"]

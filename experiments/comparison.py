@@ -43,8 +43,11 @@ class Comparison:
         best = self.entries[0].evaluation
         names = ("min_cllr", "eer", "min_dcf(0.01)")
         body = [
-            [entry.name, *(entry.evaluation.cell(name) for name in names)]
-            + ["-" if entry.evaluation is best else f"{entry.evaluation.against(best)['min_cllr'].p_value:.3f}"]
+            [
+                entry.name,
+                *map(entry.evaluation.cell, names),
+                f"{entry.evaluation.against(best)['min_cllr'].p_value:.3f}",
+            ]
             for entry in self.entries
         ]
         return [["Back end", *map(best.title, names), "p against the best"], *body]

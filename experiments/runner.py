@@ -31,6 +31,7 @@ from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.system.system import System
 
 log = logging.getLogger(__name__)
+_AUDIO_QUALITY = ["duration", "segments"]  # known of every trial, if a system starts from audio
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = Non
         protocol = protocols.choose(data.eval.trials, reporting.preset, reporting.p_target, reporting.by)
         for name in protocol.by:
             condition(data.eval.trials, name)  # a misspelt column, too, should be found now
+        if type(data.train.value) is Utterances and "quality" not in settings.tables.get("calibration", {}):
+            calibration.set_params(quality=_AUDIO_QUALITY)
         stages = Stages(folder, {} if skip_bad else None)
         vectors = make_vectors(settings, data, stages)
         system = train_system(

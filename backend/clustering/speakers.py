@@ -7,7 +7,7 @@ import numpy as np
 
 from voxbayes.backend.clustering.ward import Tree, ward_tree
 from voxbayes.backend.transforms.length import lengths, unit_rows
-from voxbayes.compute import parallel
+from voxbayes.compute import linalg, parallel
 from voxbayes.data.embeddings import as_embeddings
 from voxbayes.data.model import Count, Model, Natural
 from voxbayes.errors import InputError
@@ -56,6 +56,12 @@ class SpeakerClustering(Model):
 
     def fit_predict(self, data: Any) -> np.ndarray:
         return self.fit(data).labels_
+
+
+def chance_silhouette(vectors: np.ndarray, speakers: int) -> float:
+    """The silhouette of so many clusters in vectors of the same spread that have no speakers in common."""
+    components = (vectors - vectors.mean(axis=0)) @ linalg.spectrum(linalg.covariance(vectors))[1]
+    return SpeakerClustering(speakers).fit(np.random.default_rng(0).permuted(components, axis=0)).silhouette_
 
 
 def _sums(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,8 @@
 """Trees as HDF5 files: a node is a group with the attributes `kind`, `version` and `settings`."""
 
+import io
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,14 +26,20 @@ _CHUNK_BYTES = 1 << 20
 _MAX_DEPTH = 12
 
 
+class OpenFile(h5py.File):
+    path: Path
+    changed: int
+
+
 @contextmanager
-def opened(path: PathLike) -> Iterator[h5py.File]:
-    """Open for reading without locks, which network file systems lack; files are replaced, never changed."""
-    with reading(path):
+def opened(path: PathLike) -> Iterator[OpenFile]:
+    """Read through a Python file, so that HDF5 takes no lock: network file systems may have none."""
+    with reading(path) as source:
         if not is_hdf5(path):
             raise InputError("is not an HDF5 file. Give a file that voxbayes or SIDEKIT wrote.")
         try:
-            with h5py.File(path, "r", locking=False) as file:
+            with source.open("rb") as raw, OpenFile(raw, "r", rdcc_nbytes=0) as file:
+                file.path, file.changed = source.resolve(), os.fstat(raw.fileno()).st_mtime_ns
                 yield file
         except InputError:
             raise
@@ -44,6 +52,7 @@ class StoredRows:
     """A dataset that stays on disk until a range of its rows is asked for."""
 
     path: Path
+    changed: int
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -53,6 +62,8 @@ class StoredRows:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         with opened(self.path) as file:
+            if file.changed != self.changed:
+                raise InputError("has changed since it was loaded. Load it again.")
             return file[self.name][rows]
 
 
@@ -66,16 +77,16 @@ def member(group: h5py.Group, name: str) -> Any:
     return found
 
 
-def read_array(group: h5py.Group, name: str, *, on_demand: bool = False) -> Any:
+def read_array(file: OpenFile, name: str, *, on_demand: bool = False) -> Any:
     """A dataset as an array; text of either HDF5 kind becomes Python strings."""
-    dataset, path = member(group, name), Path(group.file.filename)
+    dataset, path = member(file, name), file.path
     limits.check_array(name, dataset.shape, dataset.dtype.itemsize, path.stat().st_size, in_memory=not on_demand)
     if h5py.check_string_dtype(dataset.dtype):
         return np.array([text.decode() for text in dataset[()].ravel().tolist()], dtype=object)
     if dataset.dtype.kind not in "biuf":
         raise InputError(f"{name!r} holds neither numbers nor text.")
     if on_demand:
-        return StoredRows(path.resolve(), dataset.name, dataset.shape, dataset.dtype)
+        return StoredRows(path, file.changed, dataset.name, dataset.shape, dataset.dtype)
     return np.asarray(dataset[()], dataset.dtype.newbyteorder("="))
 
 
@@ -96,15 +107,38 @@ def _write_rows(group: h5py.Group, name: str, rows: Any) -> None:
         dataset[block] = rows[block]
 
 
+class _Sink(io.FileIO):
+    """HDF5 crashes when a write fails, as on a full disk. So the failure is kept from it until it has closed."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
 @contextmanager
 def created(path: PathLike, libver: str = "v110") -> Iterator[h5py.File]:
-    # Through a Python file, a full disk is an OSError; libver 1.10 puts checksums on the file's own structure.
-    with (
-        replacing(path) as temporary,
-        temporary.open("wb+") as raw,
-        h5py.File(raw, "w", libver=(libver, "v110"), track_order=True) as file,
-    ):
-        yield file
+    """The layout of HDF5 1.10 puts checksums on the file's own structure."""
+    with replacing(path) as temporary, _Sink(temporary, "w+") as sink:
+        try:
+            with h5py.File(sink, "w", libver=(libver, "v110"), track_order=True) as file:
+                yield file
+        finally:
+            if sink.failure:
+                raise sink.failure
 
 
 def write_tree(path: PathLike, node: Node) -> None:
@@ -126,19 +160,21 @@ def read_tree(path: PathLike) -> Node:
         return read_group(file)
 
 
-def read_group(group: h5py.Group, depth: int = 0) -> Node:
+def read_group(file: OpenFile, place: str = "/") -> Node:
+    group = file[place]
+
     def text(name: str, default: str) -> str:
         value = group.attrs.get(name, default)
         return value.decode() if isinstance(value, bytes) else str(value)
 
-    if depth > _MAX_DEPTH:
+    if place.count("/") > _MAX_DEPTH:
         raise InputError("has groups that contain themselves: the file is damaged.")
     if (version := int(group.attrs.get("version", VERSION))) > VERSION:
         raise InputError(f"has format version {version}, and this voxbayes reads up to {VERSION}. Upgrade voxbayes.")
     node = Node(text("kind", ""), dict(json.loads(text("settings", "{}"))))
     for name in group:
-        if isinstance(found := member(group, name), h5py.Group):
-            node.children[name] = read_group(found, depth + 1)
+        if isinstance(member(group, name), h5py.Group):
+            node.children[name] = read_group(file, f"{place}{name}/")
         else:
-            node.arrays[unquote(name)] = read_array(group, name, on_demand=node.kind in _ON_DEMAND)
+            node.arrays[unquote(name)] = read_array(file, place + name, on_demand=node.kind in _ON_DEMAND)
     return node

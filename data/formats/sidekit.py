@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import h5py
 import numpy as np
 
 from voxbayes.data.embeddings import Embeddings
@@ -24,7 +23,7 @@ _FACTORS = ("mean", "f", "g", "h", "sigma")
 class _Datasets:
     """The datasets whose names share a prefix, as SIDEKIT's may."""
 
-    def __init__(self, file: h5py.File, names: list[str], prefix: str) -> None:
+    def __init__(self, file: hdf5.OpenFile, names: list[str], prefix: str) -> None:
         self.file, self.names, self.prefix = file, names, prefix
 
     def __contains__(self, name: str) -> bool:
@@ -37,7 +36,7 @@ class _Datasets:
         return self(name).astype(np.float64)
 
 
-def read_file(file: h5py.File) -> Node:
+def read_file(file: hdf5.OpenFile) -> Node:
     names: list[str] = []
     file.visit(names.append)
     readers = {"stat0": _stat_server, "invcov": _mixture, "/f": _factor_analyser, "leftids": _id_map}

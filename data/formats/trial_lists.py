@@ -162,10 +162,10 @@ def _stands_first(
         )
     if min(first, last) < 0.9:
         return bool(first > last)
-    if test is is_number:  # among whole-number ids, the one column with fractions holds the scores
-        whole = [pc.all(pc.match_substring_regex(column, r"^\d+$")).as_py() for column in table.columns]
-        if whole[1] and whole[0] != whole[2]:
-            return whole[2]
+    if test is is_number:  # whole numbers beside a column with fractions are ids
+        first_whole, last_whole = (pc.all(pc.match_substring_regex(table.columns[k], r"^\d+$")).as_py() for k in (0, 2))
+        if first_whole != last_whole:
+            return last_whole
     if dialect is None:
         raise InputError(
             f"both the first and the last column could be the {what}. "

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import python_speech_features as psf
+import soxr
+from helpers import FIXTURES, chirps
+
+import voxbayes as vb
+
+PLAIN = {"deltas": 0, "normalization": "none", "vad": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "changes"),
+    [
+        ("mfcc16", "kaldi-16k", PLAIN),
+        ("mfcc8", "kaldi-8k", PLAIN),
+        ("fbank", "fbank", {}),
+        ("chain", "kaldi-8k", {"normalization_window": 60}),
+        ("cmvn", "kaldi-8k", PLAIN | {"normalization": "mean-variance", "normalization_window": 61}),
+    ],
+)
+def test_features_equal_kaldis(name, preset, changes):
+    features = vb.Features.preset(preset, **changes)
+    expected = np.load(FIXTURES / "kaldi_features.npz")[name]
+    np.testing.assert_allclose(features.transform(chirps(features.rate)), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_psf_preset_equals_python_speech_features(rate):
+    samples = chirps(rate)
+    cepstra = psf.mfcc(samples, rate)
+    slopes = psf.delta(cepstra, 2)
+    ours = vb.Features.preset("psf", rate=rate, deltas=2).transform(samples)
+    np.testing.assert_allclose(ours, np.hstack([cepstra, slopes, psf.delta(slopes, 2)]), atol=5e-3)
+    np.testing.assert_allclose(
+        vb.Features.preset("psf", rate=rate, kind="fbank").transform(samples), psf.logfbank(samples, rate), atol=2e-3
+    )
+
+
+def test_other_rates_are_resampled():
+    samples, features = chirps(16000) / 32768, vb.Features.preset("fbank", high_hz=7000, mels=30)
+    resampled = features.transform(soxr.resample(samples, 16000, 48000), 48000)
+    np.testing.assert_allclose(resampled, features.transform(samples), atol=0.15)
+
+
+def test_channel_normalisation_removes_a_microphone_curve_and_a_gain(utterances):
+    samples, _ = utterances.read(0)
+    spectrum = np.fft.rfft(samples)
+    colored = np.fft.irfft(spectrum * 0.3 * 10 ** (0.25 * np.cos(3 * np.linspace(0, np.pi, len(spectrum)))))
+
+    def shift(normalization):
+        features = vb.Features(normalization=normalization, vad=False)
+        return np.linalg.norm((features.transform(colored) - features.transform(samples)).mean(axis=0))
+
+    assert shift("channel") < 0.05 * shift("none")
+
+
+def test_digital_silence_does_not_move_the_default_features():
+    samples = chirps(16000)[:8000]
+    plain, padded = (vb.Features().transform(np.pad(samples, extra)) for extra in (1600, 32000))
+    assert len(padded) < len(plain) + 15
+
+
+@pytest.mark.parametrize(
+    ("samples", "message"),
+    [
+        (np.zeros(16000), "no speech"),
+        (np.ones(100) / 2, "too few"),
+        (np.full(16000, np.nan), "finite"),
+        (np.zeros((9, 2)), "one channel"),
+    ],
+)
+def test_unusable_samples_are_refused(samples, message):
+    with pytest.raises(vb.InputError, match=message):
+        vb.Features().transform(samples)
+
+
+def test_telephone_audio_gets_the_8k_preset(tmp_path, utterances):
+    from voxbayes.data.voices import simulate_corpus
+
+    assert vb.Features.for_audio(simulate_corpus(tmp_path, 1, seconds=1, rate=8000)).rate == 8000
+    assert vb.Features.for_audio(utterances).rate == 16000

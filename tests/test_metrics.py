@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from llreval.quick_eval import tarnon_2_eer_cllr_mincllr
+from scipy.stats import norm
+
+import voxbayes as vb
+
+
+def measure(targets, nontargets, **options):
+    return vb.evaluate(np.r_[targets, nontargets], np.arange(len(targets) + len(nontargets)) < len(targets), **options)
+
+
+def scored(values, labels, **conditions):
+    names = np.arange(len(values))
+    return vb.Scores(vb.Trials.from_ids(names, names + 10**6, labels, **conditions), np.array(values, float))
+
+
+@pytest.mark.parametrize(
+    ("targets", "nontargets", "interpolated", "hull"),
+    [
+        ([2, 5, 7], [1, 3, 4, 6], 1 / 3, 0.3),
+        ([1, 2, 2, 3], [0, 1, 2, 2], 0.375, 0.375),
+        ([0, 0], [0, 0], 0.5, 0.5),
+        ([0, 1], [2, 3], 1, 0.5),
+        ([2, 3], [1], 0, 0),
+    ],
+)
+def test_eer_vectors(targets, nontargets, interpolated, hull):
+    assert measure(targets, nontargets).eer == pytest.approx(interpolated)
+    assert measure(targets, nontargets, eer="hull").eer == pytest.approx(hull)
+
+
+NIST_VALUES = [6, 0.5, 4.8, 0, -1, -2.5, 7, 5.6, 5, -2, 3.5, 1]
+NIST_LABELS = [1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 0, 0]
+
+
+def test_nists_vector():
+    result = vb.evaluate(scored(NIST_VALUES, NIST_LABELS, part=[1] * 6 + [2] * 6), by="part")
+    assert (result.eer, result.min_cprimary, result.act_cprimary) == pytest.approx((1 / 3, 1 / 3, 26 / 3))
+    equalized = result.equalized
+    assert (equalized.eer, equalized.min_cprimary, equalized.act_cprimary) == pytest.approx((0.375, 0.375, 6.625))
+    assert [(c.values, c.targets, c.nontargets) for c in result.conditions] == [
+        ({"part": "1"}, 2, 4),
+        ({"part": "2"}, 4, 2),
+    ]
+
+
+def test_presets_leave_out_what_the_official_scorers_do():
+    columns = {
+        "gender": ["m"] * 6 + ["f"] * 8,
+        "phone_num_match": ["N"] * 12 + ["Y", "N"],
+        "data_source": ["cmn2"] * 13 + ["vast"],
+    }
+    result = vb.evaluate(scored([*NIST_VALUES, 99, 99], [*NIST_LABELS, 0, 0], **columns), preset="sre18")
+    assert (result.left_out, result.equalized.act_cprimary) == pytest.approx((2, 6.625))
+    result = vb.evaluate(scored([*NIST_VALUES, 99], [*NIST_LABELS, 0], num_enroll_segs=[1] * 12 + [3]), preset="sre21")
+    assert (result.left_out, list(result.min_dcf)) == (1, [0.01, 0.05])
+
+
+def test_voxsrc_2023s_published_figures(shared):
+    folder = shared / "reference" / "voxsrc2023"
+    scores, key = vb.read_scores(folder / "scores.txt"), vb.read_trials(folder / "trials.txt")
+    result = vb.evaluate(scores, key, preset="voxsrc")
+    assert (f"{result.eer:.3%}", f"{result.min_dcf[0.05]:.4f}") == ("4.095%", "0.2142")
+    assert result.min_dcf[0.05] == pytest.approx(0.214243, abs=1e-6)
+    assert vb.evaluate(scores, key, eer="hull").eer == pytest.approx(0.040728, abs=1e-6)
+
+
+tied = st.lists(st.integers(-12, 12).map(lambda value: value / 2), min_size=1, max_size=30)
+
+
+@given(tied, tied)
+def test_against_llreval_and_brute_force(targets, nontargets):
+    targets, nontargets = np.array(targets), np.array(nontargets)
+    result = measure(targets, nontargets, eer="hull", p_target=[0.5, 0.1, 0.9])
+    with np.errstate(all="ignore"):
+        expected = tarnon_2_eer_cllr_mincllr(targets, nontargets)
+    assert (result.eer, result.cllr, result.min_cllr) == pytest.approx(expected, abs=1e-5)
+    for p in (0.5, 0.1, 0.9):
+        costs = [
+            (p * np.mean(targets < t) + (1 - p) * np.mean(nontargets >= t)) / min(p, 1 - p)
+            for t in (np.log((1 - p) / p), *np.arange(-7, 7, 0.5))
+        ]
+        assert (result.act_dcf[p], result.min_dcf[p]) == pytest.approx((costs[0], min(costs)))
+
+
+@given(tied, tied, st.integers(0, 99))
+def test_order_does_not_matter_and_one_partition_changes_nothing(targets, nontargets, seed):
+    values, labels = np.r_[targets, nontargets], np.arange(len(targets) + len(nontargets)) < len(targets)
+    order = np.random.default_rng(seed).permutation(len(values))
+    result = vb.evaluate(scored(values[order], labels[order], part=["a"] * len(values)), by="part")
+    assert result.pooled.flat() == measure(targets, nontargets).pooled.flat()
+    assert result.equalized.flat() == pytest.approx(result.pooled.flat())
+
+
+def speaker_scores(rng, speakers=40, gap=3.0):
+    """Scores with a speaker effect on targets and one on each side of non-targets; each class has unit variance."""
+    a, b = np.triu_indices(speakers, 1)
+    own = np.repeat(np.arange(speakers), 12)
+    sheep, wolf = 0.6 * rng.standard_normal(speakers), 0.35 * rng.standard_normal(speakers)
+    values = np.r_[
+        gap + sheep[own] + 0.8 * rng.standard_normal(len(own)),
+        wolf[a] + wolf[b] + np.sqrt(0.755) * rng.standard_normal(len(a)),
+    ]
+    enroll, test = np.r_[own, a], np.r_[own * 12 + np.arange(len(own)) % 12, b * 12]
+    key = vb.Trials.from_ids(np.char.add("m", enroll.astype(str)), test, np.arange(len(values)) < len(own))
+    return vb.Scores(key, values)
+
+
+def test_intervals_cover_the_truth():
+    rng, truth = np.random.default_rng(0), norm.cdf(-1.5)
+    with vb.using(jobs=1):
+        intervals = [
+            vb.evaluate(speaker_scores(rng), replicates=150, p_target=0.5).intervals["eer"] for _ in range(100)
+        ]
+    assert 0.9 <= np.mean([low <= truth <= high for low, high in intervals]) <= 0.99
+
+
+def test_paired_test_sees_a_gain_that_separate_intervals_hide():
+    rng = np.random.default_rng(1)
+    first = speaker_scores(rng)
+    better = vb.Scores(first.trials, first.values + 0.3 * first.trials.target)
+    one, other = (vb.evaluate(scores, replicates=200) for scores in (first, better))
+    assert other.intervals["eer"].high > one.intervals["eer"].low
+    assert "40 speakers (taken to be the connected components" in str(one)
+    difference = vb.paired_test(first, better.take(rng.permutation(len(first))), replicates=200)["eer"]
+    assert difference.interval.low > 0
+    assert difference.p_value < 0.05
+    assert vb.paired_test(first, first, replicates=50)["eer"] == (0, (0, 0), 1)
+
+
+def test_faulty_keys_and_scores_give_no_number():
+    key = vb.Trials.from_ids(["a", "a", "b"], ["x", "y", "x"], [1, 0, 0])
+    scores = vb.Scores(key, np.arange(3.0))
+    for message, call in {
+        "0 target and 2 non-target": lambda: vb.evaluate(scores, key.take([1, 2])),
+        "'a y' are NaN": lambda: vb.evaluate([0, np.nan, 1], key),
+        "more than once in the trial list: 'a y'": lambda: vb.evaluate(scores, key.take([0, 1, 1])),
+        "more than once in the scores: 'b x'": lambda: vb.evaluate(scores.take([0, 1, 2, 2]), key),
+        "1 of 3 trials have no score: 'b x'": lambda: vb.evaluate(scores.take([0, 1]), key),
+        "no labels": lambda: vb.evaluate(scores, vb.Trials.from_ids(["a"], ["x"])),
+        "labels must be": lambda: vb.evaluate([1, 2], ["target", "nontarget"]),
+        "no column 'age'": lambda: vb.evaluate(scores, by="age"),
+        "between 0 and 1": lambda: vb.evaluate(scores, p_target=5),
+    }.items():
+        with pytest.raises(vb.InputError, match=message):
+            call()

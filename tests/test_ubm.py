@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from helpers import random_covariance
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+
+import voxbayes as vb
+
+
+def log_joint(ubm, frames):
+    covariances = [c if c.ndim == 2 else np.diag(c) for c in ubm.covariances_]
+    return np.column_stack(
+        [multivariate_normal(m, c).logpdf(frames) for m, c in zip(ubm.means_, covariances, strict=True)]
+    ) + np.log(ubm.weights_)
+
+
+@pytest.fixture(scope="module")
+def mixture():
+    rng = np.random.default_rng(0)
+    weights, means = np.array([0.1, 0.2, 0.3, 0.4]), 500 + 4 * rng.standard_normal((4, 5))
+    covariances = np.array([random_covariance(rng, 5, 2) for _ in weights])
+    frames = np.vstack(
+        [rng.multivariate_normal(m, c, int(w * 40_000)) for w, m, c in zip(weights, means, covariances, strict=True)]
+    )
+    return weights, means, covariances, rng.permutation(frames).astype(np.float32)
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_known_parameters_are_recovered(mixture, covariance):
+    weights, means, covariances, frames = mixture
+    ubm = vb.UBM(4, covariance, iterations=15, frames_per_component=10_000).fit(frames)
+    order = np.argsort(ubm.weights_)
+    np.testing.assert_allclose(ubm.weights_[order], weights, atol=0.01)
+    np.testing.assert_allclose(ubm.means_[order], means, atol=0.08)
+    expected = covariances if covariance == "full" else np.diagonal(covariances, axis1=1, axis2=2)
+    np.testing.assert_allclose(ubm.covariances_[order], expected, atol=0.15)
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_likelihood_never_falls(utterances, covariance):
+    curve = vb.UBM(12, covariance, iterations=8).fit(utterances).log_likelihoods_
+    assert np.diff(curve).min() > 0
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+@pytest.mark.parametrize("floor", [0, 0.025])
+def test_statistics_equal_the_dense_formula(mixture, covariance, floor):
+    frames = mixture[3][:700]
+    ubm = vb.UBM(37, covariance, preselect=37, min_posterior=floor).fit(mixture[3])
+    posteriors = softmax(log_joint(ubm, frames), axis=1)
+    posteriors *= posteriors >= floor
+    posteriors /= posteriors.sum(axis=1, keepdims=True)
+    zeroth, first = ubm.transform([frames]).read(slice(None))
+    np.testing.assert_allclose(zeroth[0], posteriors.sum(axis=0), atol=0.06 if floor else 2e-3)
+    np.testing.assert_allclose(
+        first[0] / zeroth[0, :, None], posteriors.T @ frames / posteriors.sum(axis=0)[:, None], atol=0.02
+    )
+    assert ubm.score(frames) == pytest.approx(logsumexp(log_joint(ubm, frames), axis=1).mean(), abs=1e-3)
+
+
+def test_preselection_rescores_the_best_diagonal_components(mixture):
+    frames, ubm = mixture[3][:300], vb.UBM(24, "full", preselect=3, min_posterior=0).fit(mixture[3])
+    diagonal = vb.UBM.from_node(ubm.to_node())
+    diagonal.covariances_ = np.diagonal(ubm.covariances_, axis1=1, axis2=2)
+    rough = log_joint(diagonal, frames)
+    chosen = rough >= np.sort(rough, axis=1)[:, -3:-2]
+    expected = softmax(np.where(chosen, log_joint(ubm, frames), -np.inf), axis=1).sum(axis=0)
+    np.testing.assert_allclose(ubm.transform([frames]).zeroth[:][0], expected, atol=2e-3)
+
+
+def test_constant_and_repeated_frames_still_train():
+    frames = np.repeat(np.random.default_rng(0).standard_normal((30, 3)) * [1, 1, 0], 50, axis=0)
+    assert np.isfinite(vb.UBM(64, "full").fit(frames).score(frames))
+
+
+def test_bad_frames_are_refused():
+    with pytest.raises(vb.InputError, match="frame 1 holds NaN"):
+        vb.UBM(1).fit(np.array([[0.0], [np.nan]]))
+    with pytest.raises(vb.InputError, match="too few for 64"):
+        vb.UBM(64).fit(np.zeros((100, 3)))
