@@ -37,7 +37,7 @@ class Model(Stored):
     """
 
     def __post_init__(self) -> None:
-        for name, annotation in _plain_settings(type(self)).items():
+        for name, annotation in _plain_settings(type(self)).items():  # type: ignore[arg-type]
             value = getattr(self, name)
             try:
                 msgspec.convert(_plain(value), annotation)
@@ -51,6 +51,9 @@ class Model(Stored):
             for cached in [key for key in vars(self) if key.startswith("_cached")]:
                 delattr(self, cached)
         super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_cached")}
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:

@@ -1,12 +1,13 @@
 """Running a function over the recordings of a list: on the pool, in resumable shards, and past bad files."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from voxbayes.compute import parallel, progress
+from voxbayes.compute import cluster, parallel, progress
 from voxbayes.compute.device import Array
 from voxbayes.compute.resources import current
 from voxbayes.data.embeddings import Embeddings
@@ -97,22 +98,22 @@ def in_shards(
 ) -> Output:
     """Join what `make` gives for each shard, which leaves out bad recordings; those are reported at the end."""
 
-    def finished(shards: Iterable[Utterances], advance: progress.Advance) -> Iterator[Output | None]:
-        for shard in shards:
-            if work is None or len(utterances) <= SHARD:
-                yield make(shard, advance)
-                continue
-            path = work.path(fingerprint, shard)
-            if path.exists():
-                advance(len(shard))
-            elif (output := make(shard, advance)) is not None:
-                output.save(path)
-            yield kind.load(path) if path.exists() else None
+    folder = work if len(utterances) > SHARD else None
+    fingerprint = folder and model.fingerprint
 
-    fingerprint = model.fingerprint if work else None
+    def finish(shard: Utterances, advance: progress.Advance) -> Output | Path | None:
+        if folder is None:
+            return make(shard, advance)
+        if (path := folder.path(fingerprint, shard)).exists():
+            advance(len(shard))
+        elif (output := make(shard, advance)) is not None:
+            output.save(path)
+        return path if path.exists() else None
+
     shards = (utterances.take(slice(start, start + SHARD)) for start in range(0, len(utterances), SHARD))
     with progress.task(label, len(utterances)) as advance:
-        parts = [part for part in finished(shards, advance) if part is not None]
+        results = cluster.map_shards(finish, shards, advance)
+        parts = [kind.load(part) if isinstance(part, Path) else part for part in results if part is not None]
     done = {name for part in parts for name in part.ids}
     if len(done) < len(utterances):
         report_bad(utterances.take([name not in done for name in utterances.ids]), features, skipped if parts else None)

@@ -38,8 +38,12 @@ def gpu():
 
 
 DEVICES = {
-    "strict": lambda: Device(array_api_strict, StrictKernels, lambda array: array._array),
-    "cupy-kernels-on-numpy": lambda: Device(array_api_compat.numpy, lambda: cuda, np.asarray, tile_scale=4),
+    "strict": lambda: Device(
+        "strict", array_api_strict, StrictKernels, lambda array: array._array, array_api_strict.asarray
+    ),
+    "cupy-kernels-on-numpy": lambda: Device(
+        "numpy", array_api_compat.numpy, lambda: cuda, np.asarray, np.asarray, tile_scale=4
+    ),
     "cuda": gpu,
 }
 

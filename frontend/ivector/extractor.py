@@ -1,13 +1,13 @@
 """The i-vector extractor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from voxbayes.compute import parallel, progress
+from voxbayes.compute import cluster, parallel, progress
 from voxbayes.compute.em import Checkpoint, run_em
 from voxbayes.compute.resources import current
 from voxbayes.data.embeddings import Embeddings
@@ -19,12 +19,11 @@ from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.ivector.ubm import UBM
-from voxbayes.frontend.ivector.variability import Batch, Posterior, Subspace, e_step, m_step
+from voxbayes.frontend.ivector.variability import Accumulator, Batch, Posterior, Subspace, e_step, m_step
 from voxbayes.frontend.ivector.whitening import coloring
 from voxbayes.frontend.recordings import Skipped
 
 _BATCH = 512
-_BATCH_BYTES = 256 << 20
 _START_SCALE = 0.1  # deviations by which a random start moves each mean
 
 
@@ -60,13 +59,17 @@ class IVectorExtractor(Extractor):
                 f"and two recordings or more (there are {len(data)}). Lower ivector.rank, or add data."
             )
 
+        covariances, blocks = self.covariances_, self.blocks(len(data))
+
         def step(subspace: Subspace) -> tuple[Subspace, float]:
-            sums = e_step(subspace, self.covariances_, self._batches(data, "E-step"))
-            return m_step(subspace, self.covariances_, sums)
+            def accumulate(blocks: Sequence[slice]) -> Accumulator:
+                return e_step(subspace, covariances, batches(data, ubm, blocks, "E-step"))
+
+            return m_step(subspace, covariances, cluster.sum_shards(accumulate, blocks))
 
         subspace, self.log_likelihoods_ = run_em(
             step,
-            Subspace(start.means_, start.loadings_) if start else self._random_start(),
+            start.subspace if start else self._random_start(),
             self.iterations,
             checkpoint=checkpoint,
             label="Total variability",
@@ -80,10 +83,12 @@ class IVectorExtractor(Extractor):
         """One i-vector per recording. With `skipped`, bad recordings are noted there and left out."""
         self.require_fitted()
         data = self._checked(data)
-        posterior, fingerprint = self._posterior()
 
-        def embed(stats: Stats, label: str | None = None) -> Embeddings:
-            vectors = [posterior.ivectors(batch) for batch in self._batches(stats, label)]
+        def embed(stats: Stats, advance: progress.Advance = progress.ignore) -> Embeddings:
+            (posterior, fingerprint), vectors = self._posterior(), []
+            for batch in batches(stats, self.ubm_, self.blocks(len(stats))):
+                vectors.append(posterior.ivectors(batch))
+                advance(len(vectors[-1]))
             return Embeddings(np.concatenate(vectors), stats.facts, extractor=fingerprint)
 
         def embed_audio(shard: Utterances, advance: progress.Advance) -> Embeddings | None:
@@ -91,11 +96,17 @@ class IVectorExtractor(Extractor):
             return None if stats is None else embed(stats)
 
         if isinstance(data, Stats):
-            return embed(data, "I-vectors")
+            shards = map(data.take, parallel.blocks(len(data), 16 * _BATCH))
+            with progress.task("I-vectors", len(data)) as advance:
+                return Embeddings.concat(list(cluster.map_shards(embed, shards, advance)))
         features = self.ubm_.front_end(data)
         return recordings.in_shards(
             Embeddings, embed_audio, data, features, model=self, label="I-vectors", work=work, skipped=skipped
         )
+
+    @property
+    def subspace(self) -> Subspace:
+        return Subspace(self.means_, self.loadings_)
 
     def with_ubm(self, ubm: UBM) -> Self:
         """An imported extractor, completed by the UBM that aligns its frames."""
@@ -111,7 +122,7 @@ class IVectorExtractor(Extractor):
     def _posterior(self) -> tuple[Posterior, str]:
         if not hasattr(self, "_cached") or self._cached[0].device is not current().device:
             self._cached: tuple[Posterior, str] = (
-                Posterior(Subspace(self.means_, self.loadings_), self.covariances_),
+                Posterior(self.subspace, self.covariances_),
                 self.fingerprint,
             )
         return self._cached
@@ -131,14 +142,20 @@ class IVectorExtractor(Extractor):
             raise InputError(f"an i-vector extractor takes audio or statistics, not {type(data).__name__}.")
         return self.ubm_.adopt(data) if isinstance(data, Stats) else data
 
-    def _batches(self, data: Stats | Utterances, label: str | None) -> Iterator[Batch]:
-        row_bytes = 4 * max(self.ubm_.means_.size, self.rank * (self.rank + 1) // 2)
-        blocks = parallel.blocks(len(data), max(1, min(_BATCH, _BATCH_BYTES // row_bytes)))
-        if isinstance(data, Stats):
-            batches = parallel.prefetch(data.read, blocks)
-        else:
-            batches = (self.ubm_.transform(data.take(rows), label=None).read(slice(None)) for rows in blocks)
-        with progress.task(label, len(data)) as advance:
-            for batch in batches:
-                yield batch
-                advance(len(batch[0]))
+    def blocks(self, count: int) -> list[slice]:
+        device, row_bytes = current().device, 4 * max(self.ubm_.means_.size, self.rank * (self.rank + 1) // 2)
+        return parallel.blocks(count, max(1, min(_BATCH * device.tile_scale, device.batch_bytes // row_bytes)))
+
+
+def batches(data: Stats | Utterances, ubm: UBM, blocks: Sequence[slice], label: str | None = None) -> Iterator[Batch]:
+    """Statistics on the device. Stored ones are read and copied there while the batch before is at work."""
+
+    def load(rows: slice) -> Batch:
+        stats = data.take(rows) if isinstance(data, Stats) else ubm.transform(data.take(rows), label=None)
+        zeroth, first = stats.read(slice(None))
+        return current().device.put(zeroth), current().device.put(first.reshape(len(first), -1))
+
+    with progress.task(label, blocks[-1].stop - blocks[0].start) as advance:
+        for batch in parallel.prefetch(load, blocks) if isinstance(data, Stats) else map(load, blocks):
+            yield batch
+            advance(batch[0].shape[0])

@@ -4,11 +4,12 @@ A Gaussian's log density is linear in the expanded frame [1, x, x²] (or [1, x, 
 sufficient statistics are sums of that same vector. So one product aligns a block, and one scatter accumulates it.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxbayes.compute import linalg, parallel
+from voxbayes.compute import cluster, linalg, parallel
 from voxbayes.compute.device import Array
 from voxbayes.compute.resources import current
 
@@ -26,6 +27,11 @@ class Mixture(NamedTuple):
     @property
     def full(self) -> bool:
         return self.covariances.ndim == 3
+
+    @property
+    def center(self) -> np.ndarray:
+        """Frames are expanded about this, which keeps float32 accurate."""
+        return self.weights @ self.means
 
     def diagonal(self) -> "Mixture":
         return self._replace(covariances=np.diagonal(self.covariances, axis1=1, axis2=2)) if self.full else self
@@ -53,10 +59,9 @@ class Aligner:
     def __init__(self, mixture: Mixture, preselect: int) -> None:
         self.device = device = current().device
         self.components, self.preselect = len(mixture.weights), min(preselect, len(mixture.weights))
-        self.host_origin = mixture.weights @ mixture.means  # expanding about the mean keeps float32 accurate
-        self.origin = device.put(self.host_origin)
-        self.diagonal = device.put(mixture.diagonal().natural(self.host_origin).T)
-        self.full = device.put(mixture.natural(self.host_origin)) if mixture.full and preselect else None
+        self.origin = device.put(mixture.center)
+        self.diagonal = device.put(mixture.diagonal().natural(mixture.center).T)
+        self.full = device.put(mixture.natural(mixture.center)) if mixture.full and preselect else None
 
     def expand(self, frames: Array, full: bool) -> Array:
         xp, x = self.device.xp, frames - self.origin
@@ -84,17 +89,28 @@ class Aligner:
         return self.device.to_host(zeroth), self.device.to_host(first), log_likelihood
 
 
+def frame_shards(frames: np.ndarray) -> Sequence[Any]:
+    return cluster.place([frames[rows] for rows in parallel.blocks(len(frames), _SHARD * current().device.tile_scale)])
+
+
 def em_step(
-    mixture: Mixture, frames: Array, variances: np.ndarray, *, full: bool, preselect: int
+    mixture: Mixture, shards: Sequence[Any], variances: np.ndarray, *, full: bool, preselect: int
 ) -> tuple[Mixture, float]:
     """The next mixture, and this one's log likelihood per frame. `variances`, those of all frames, set the floor."""
-    aligner, size = Aligner(mixture, preselect), frames.shape[1]
 
-    def shard(rows: slice) -> tuple[np.ndarray, float]:
-        _, sums, log_likelihood = aligner.sums(frames[rows, :], _TRAINING_FLOOR, "full" if full else "diagonal")
-        return sums.astype(np.float64), log_likelihood
+    def e_step(shards: Sequence[np.ndarray]) -> np.ndarray:
+        aligner = Aligner(mixture, preselect)
 
-    sums, log_likelihood = parallel.total(shard, parallel.blocks(frames.shape[0], _SHARD * aligner.device.tile_scale))
+        def one(frames: np.ndarray) -> tuple[np.ndarray]:
+            _, sums, log_likelihood = aligner.sums(
+                aligner.device.put(frames), _TRAINING_FLOOR, "full" if full else "diagonal"
+            )
+            return (np.append(sums, np.float64(log_likelihood)),)
+
+        return parallel.total(one, shards)[0]
+
+    totals, size = cluster.sum_shards(e_step, shards), len(variances)
+    sums, log_likelihood = totals[:-1].reshape(len(mixture.weights), -1), totals[-1]
     counts = sums[:, :1]
     alive = counts > 1e-3  # a component that drew no frames stays as it was
     moments = sums[:, 1:] / np.where(alive, counts, 1)
@@ -106,8 +122,8 @@ def em_step(
         # A prior worth `size` uncorrelated frames keeps a rarely used component's covariance invertible.
         trust = (counts / (counts + size))[:, :, None]
         covariances = np.where(np.eye(size), covariances[:, :, None], trust * scatter)
-    means = np.where(alive, means + aligner.host_origin, mixture.means)
-    return Mixture(counts[:, 0] / counts.sum(), means, covariances), log_likelihood / frames.shape[0]
+    means = np.where(alive, means + mixture.center, mixture.means)
+    return Mixture(counts[:, 0] / counts.sum(), means, covariances), log_likelihood / counts.sum()
 
 
 def split(mixture: Mixture, components: int, rng: np.random.Generator) -> Mixture:

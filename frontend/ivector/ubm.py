@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from voxbayes.compute import parallel, progress
+from voxbayes.compute import cluster, parallel, progress
 from voxbayes.compute.device import Array
 from voxbayes.compute.em import Checkpoint, run_em
 from voxbayes.compute.resources import current
@@ -19,7 +19,7 @@ from voxbayes.data.work import Work
 from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.features.pipeline import Features
-from voxbayes.frontend.ivector.mixture import Aligner, Mixture, em_step, split
+from voxbayes.frontend.ivector.mixture import Aligner, Mixture, em_step, frame_shards, split
 from voxbayes.frontend.ivector.whitening import raw_first_order
 from voxbayes.frontend.recordings import Skipped
 
@@ -60,19 +60,16 @@ class UBM(Model):
         frames = frames[rng.permutation(len(frames))[:wanted]]  # any first part is then a fair sample
         sample = frames[:100_000].astype(np.float64)
         variances = np.maximum(sample.var(axis=0), 1e-8 * sample.var(axis=0).max() or 1)
-        frames = current().device.put(frames)
         step = partial(em_step, variances=variances, preselect=self.preselect)
 
         mixture = Mixture(np.ones(1), sample.mean(axis=0, keepdims=True), variances[None])
         sizes = [-(-self.components >> shift) for shift in reversed(range((self.components - 1).bit_length()))]
         with progress.task("Growing the UBM", sum(size**2 for size in sizes)) as advance:
             for size in [] if checkpoint and checkpoint.exists() else sizes:
-                part = frames[: min(max(_GROWTH_FRAMES * size, 20_000), frames.shape[0]), :]
-                mixture, _ = run_em(
-                    partial(step, frames=part, full=False), split(mixture, size, rng), _GROWTH_ITERATIONS
-                )
+                grow = partial(step, shards=frame_shards(frames[: max(_GROWTH_FRAMES * size, 20_000)]), full=False)
+                mixture, _ = run_em(grow, split(mixture, size, rng), _GROWTH_ITERATIONS)
                 advance(size**2)
-        refine = partial(step, frames=frames, full=self.covariance == "full")
+        refine = partial(step, shards=frame_shards(frames), full=self.covariance == "full")
         mixture, self.log_likelihoods_ = run_em(refine, mixture, self.iterations, checkpoint=checkpoint, label="UBM")
         self.weights_, self.means_, self.covariances_ = mixture
         return self
@@ -175,23 +172,31 @@ def _sample_frames(
     utterances: Utterances, features: Features | None, wanted: int, rng: np.random.Generator, skipped: Skipped | None
 ) -> np.ndarray:
     """About `wanted` frames from recordings in random order. A long one gives a share only, so that many are heard."""
-    shuffled, to_host = utterances.take(rng.permutation(len(utterances))), current().device.to_host
+    shuffled = utterances.take(rng.permutation(len(utterances)))
     share = max(wanted // min(len(utterances), 1000), 1) * 2
-    parts: dict[int, np.ndarray] = {}
 
-    def keep(first: int, row: int, frames: Array) -> None:
-        parts[first + row] = to_host(frames)[:: -(-frames.shape[0] // share)].copy()
+    def sample(shard: Utterances, advance: progress.Advance) -> tuple[list[np.ndarray], Utterances]:
+        kept: dict[int, np.ndarray] = {}
 
+        def keep(row: int, frames: Array) -> None:
+            kept[row] = np.ascontiguousarray(current().device.to_host(frames)[:: -(-frames.shape[0] // share)])
+
+        usable, _ = recordings.each(shard, features, keep, advance)
+        return [kept[row] for row in sorted(kept)], shard.take(~usable)
+
+    parts, count = list[np.ndarray](), 0
     with progress.task("Features", wanted) as advance:
-        count = 0
-        for rows in parallel.blocks(len(shuffled), 128):
-            shard = shuffled.take(rows)
-            usable, _ = recordings.each(shard, features, partial(keep, rows.start), lambda done: None)
-            if not usable.all():
-                recordings.report_bad(utterances if skipped is None else shard.take(~usable), features, skipped)
-            advance(gained := sum(len(parts.get(row, ())) for row in range(rows.start, rows.stop)))
+        for found, bad in cluster.map_shards(
+            sample, map(shuffled.take, parallel.blocks(len(shuffled), 128)), progress.ignore
+        ):
+            if len(bad):
+                recordings.report_bad(utterances if skipped is None else bad, features, skipped)
+            parts += found
+            advance(gained := sum(map(len, found)))
             if (count := count + gained) >= wanted:
                 break
     if not parts:
         recordings.report_bad(utterances, features, None)
-    return np.concatenate([parts[row] for row in sorted(parts)])
+    if len({part.shape[1] for part in parts}) > 1:
+        raise InputError("the feature matrices differ in their number of columns.")
+    return np.concatenate(parts)

@@ -5,6 +5,7 @@ Each T_cᵀΣ_c⁻¹T_c is kept as a packed triangle, so that the precisions of 
 """
 
 from collections.abc import Iterable
+from copy import copy
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from voxbayes.compute.products import add_product, deep_product, wide_product
 from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
 
-Batch: TypeAlias = tuple[np.ndarray, np.ndarray]  # zeroth (B, C) and first (B, C, F)
+Batch: TypeAlias = tuple[Array, Array]  # zeroth (B, C) and first (B, CF), on the device
 
 _COMPONENT_BLOCK = 8
 _SOLVE_BLOCK = 16
@@ -66,12 +67,8 @@ class Posterior:
             raise InputError("the statistics give no i-vector: they hold huge values, or belong to another UBM.")
         return means, packed, objective
 
-    def put(self, batch: Batch) -> tuple[Array, Array]:
-        zeroth, first = batch
-        return self.device.put(zeroth), self.device.put(first.reshape(len(first), -1))
-
     def ivectors(self, batch: Batch) -> np.ndarray:
-        return self.device.to_host(self.infer(*self.put(batch), moments=False)[0])
+        return self.device.to_host(self.infer(*batch, moments=False)[0])
 
 
 class Accumulator:
@@ -86,9 +83,14 @@ class Accumulator:
         self.prior_second = xp.zeros(rank * (rank + 1) // 2, dtype=xp.float64)  # Σ E[wwᵀ]
         self.objective = 0.0
 
+    def __add__(self, other: "Accumulator") -> "Accumulator":
+        total = copy(self)
+        vars(total).update({name: value + getattr(other, name) for name, value in vars(self).items()})
+        return total
+
     def add(self, posterior: Posterior, batch: Batch) -> None:
         xp = posterior.device.xp
-        zeroth, first = posterior.put(batch)
+        zeroth, first = batch
         means, moments, objective = posterior.infer(zeroth, first, moments=True)
         ones = xp.ones_like(means[:, :1])
         extended = xp.concat([means, ones], axis=1)

@@ -85,12 +85,16 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "run_commands": (Annotated[bool, option("Run the shell commands in .scp files.", "--run-commands")], False),
     "device": (Annotated[str, option("Where to compute.", metavar="cpu|cuda")], "cpu"),
     "jobs": (Annotated[int | None, option("Threads; by default, one per core.", metavar="N")], None),
+    "scheduler": (
+        Annotated[str | None, option("A Dask scheduler, whose workers see the same files.", metavar="ADDRESS")],
+        None,
+    ),
     "quiet": (Annotated[bool, option("Print no progress and no remarks, only warnings.", "-q", "--quiet")], False),
 }
 LISTS = ("labels", "dialect")
 VECTORS = ("labels", "run_commands")
 AUDIO = (*VECTORS, "channel")
-HEAVY = ("device", "jobs")
+HEAVY = ("device", "jobs", "scheduler")
 
 
 def command(name: str, *shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -129,6 +133,7 @@ def _execute(
     run_commands: bool,
     device: str,
     jobs: int | None,
+    scheduler: str | None,
     quiet: bool,
 ) -> None:
     from voxbayes.cli.terminal import reporting, say
@@ -142,7 +147,7 @@ def _execute(
     outputs = [path for name in ("output", "report", "held_out") for path in paths.pop(name, []) if path]
     inputs = [path for values in paths.values() for path in values if isinstance(path, Path) and not path.is_dir()]
     try:
-        with reporting(quiet), voxbayes.using(device, jobs), serial_blas(), protecting_inputs(inputs):
+        with reporting(quiet), voxbayes.using(device, jobs, scheduler), serial_blas(), protecting_inputs(inputs):
             if len({path.resolve() for path in outputs}) < len(outputs):
                 raise InputError(f"{outputs[0]} is named for two outputs. Give each its own file.")
             for path in outputs:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -14,10 +15,13 @@ Array: TypeAlias = Any  # an array on the current device; host arrays are annota
 
 @dataclass(frozen=True)
 class Device:
+    name: str
     xp: Any
     load_kernels: Callable[[], Any]  # deferred, because importing Numba takes a quarter of a second
     to_host: Callable[[Array], np.ndarray]
+    upload: Callable[[np.ndarray], Array]
     tile_scale: int = 1  # CPU tiles fit a core's cache; a GPU wants far larger ones
+    batch_bytes: int = 384 << 20  # the most that one array of a batch may take
 
     @property
     def kernels(self) -> Any:
@@ -25,12 +29,17 @@ class Device:
 
     def put(self, array: np.ndarray) -> Array:
         """The array on this device, as contiguous float32."""
-        return self.xp.asarray(np.ascontiguousarray(array, dtype=np.float32))
+        return self.upload(np.ascontiguousarray(array, dtype=np.float32))
 
 
-CPU = Device(np, lambda: import_module("voxbayes.compute.kernels.cpu"), np.asarray)
+def _kernels(name: str) -> Callable[[], Any]:
+    return cache(partial(import_module, f"voxbayes.compute.kernels.{name}"))
 
 
+CPU = Device("cpu", np, _kernels("cpu"), np.asarray, np.asarray)
+
+
+@cache
 def find_device(name: str) -> Device:
     if name == "cpu":
         return CPU
@@ -38,8 +47,19 @@ def find_device(name: str) -> Device:
         raise InputError(f"Unknown device {name!r}. Choose cpu or cuda.")
     cupy = import_extra("cupy", "cuda12", "The cuda device (for CUDA 13, take the extra cuda13)")
     try:
-        cupy.cuda.runtime.getDeviceCount()
+        free_bytes, _ = cupy.cuda.runtime.memGetInfo()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise InputError(f"CuPy finds no usable GPU ({error}). Check the driver, or use the cpu device.") from error
+
+    def upload(array: np.ndarray) -> Array:
+        """A large copy has its own stream, so that it overlaps the kernels that other threads launch meanwhile."""
+        if array.nbytes < 1 << 24:
+            return cupy.asarray(array)
+        result, stream = cupy.empty(array.shape, array.dtype), cupy.cuda.Stream(non_blocking=True)
+        stream.wait_event(cupy.cuda.get_current_stream().record())  # earlier kernels may still read that memory
+        result.set(array, stream)
+        stream.synchronize()
+        return result
+
     xp = import_module("array_api_compat.cupy")
-    return Device(xp, lambda: import_module("voxbayes.compute.kernels.cuda"), cupy.asnumpy, tile_scale=64)
+    return Device(name, xp, _kernels("cuda"), cupy.asnumpy, upload, tile_scale=64, batch_bytes=free_bytes // 32)

@@ -12,10 +12,14 @@ Display: TypeAlias = Callable[[str, int], AbstractContextManager[Advance]]
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
+def ignore(steps: int) -> None:
+    """The Advance that reports to nobody."""
+
+
 def task(label: str | None, total: int) -> AbstractContextManager[Advance]:
     """Open a task of `total` steps; the value is called with each number of steps done. No label, no report."""
     display = _display.get()
-    return display(label, total) if display and label else nullcontext(lambda steps: None)
+    return display(label, total) if display and label else nullcontext(ignore)
 
 
 @contextmanager
