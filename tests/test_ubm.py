@@ -68,6 +68,18 @@ def test_preselection_rescores_the_best_diagonal_components(mixture):
     np.testing.assert_allclose(ubm.transform([frames]).zeroth[:][0], expected, atol=2e-3)
 
 
+def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass():
+    rng, ubm = np.random.default_rng(0), vb.UBM(500)
+    ubm.weights_, ubm.means_ = np.full(500, 1 / 500), rng.standard_normal((500, 30)) * np.geomspace(2, 0.1, 30)
+    ubm.covariances_ = rng.lognormal(0, np.geomspace(0.4, 0.05, 30), (500, 30))
+    frames = np.tile(ubm.means_, (4, 1)) + rng.standard_normal((2000, 30))
+    posteriors = softmax(log_joint(ubm, frames), axis=1)
+    posteriors *= posteriors >= 0.025
+    expected = posteriors / posteriors.sum(axis=1, keepdims=True)
+    assert len(ubm.aligner().factors) == 2
+    assert np.abs(ubm.transform(frames[:, None]).zeroth[:] - expected).sum() / 2 < 1e-3 * len(frames)
+
+
 def test_constant_and_repeated_frames_still_train():
     frames = np.repeat(np.random.default_rng(0).standard_normal((30, 3)) * [1, 1, 0], 50, axis=0)
     assert np.isfinite(vb.UBM(64, "full").fit(frames).score(frames))

@@ -1,12 +1,14 @@
 """Maps from a trial's columns to a natural-log likelihood ratio: logistic, PAV and boosted trees."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from voxbayes.backend.metrics.curve import Curve, bayes_threshold
+from voxbayes.backend.metrics.curve import Curve, bayes_threshold, softplus
+from voxbayes.compute import parallel
 from voxbayes.compute.resources import current
 from voxbayes.data.model import Count, Model, Prior
 from voxbayes.errors import import_extra
@@ -16,6 +18,19 @@ def prior_weights(labels: np.ndarray, prior: float) -> np.ndarray:
     """Weights of mean one, under which the targets have the share `prior`."""
     share = labels.mean()
     return np.where(labels, prior / share, (1 - prior) / (1 - share))
+
+
+def _newton(derivatives: Callable[[np.ndarray], list[np.ndarray]], point: np.ndarray) -> np.ndarray:
+    """Minimise a convex loss, halving any step that raises it. Collinear inputs share their weight."""
+    step, (loss, gradient, hessian) = np.zeros_like(point), derivatives(point)
+    for _ in range(100):
+        step = np.linalg.lstsq(hessian, gradient, rcond=1e-10)[0]
+        if step @ gradient < 1e-6 * loss:
+            break
+        while (found := derivatives(point - step))[0] > loss and step @ gradient > 1e-12:
+            step /= 2
+        point, (loss, gradient, hessian) = point - step, found
+    return point - step
 
 
 @dataclass(eq=False)
@@ -28,25 +43,28 @@ class Logistic(Model):
     prior: Prior = 0.5
 
     def fit(self, columns: np.ndarray, labels: np.ndarray) -> Self:
-        from sklearn.linear_model import LogisticRegression
-
         mean, spread = columns.mean(axis=0), columns.std(axis=0)
         spread = np.where(spread > 1e-7 * np.abs(mean), spread, np.inf)  # a constant column gets no weight
-        weights = prior_weights(labels, self.prior)
-        doubt = 1 / (np.where(labels, labels.sum(), (~labels).sum()) + 2)
-        # An even sample of each class carries the doubt, which saves fitting every trial twice.
-        flipped = [rows[:: 1 + len(rows) // 2000] for rows in map(np.flatnonzero, (labels, ~labels))]
-        masses = [
-            np.full(len(rows), (weights * doubt)[labels == labels[rows[0]]].sum() / len(rows)) for rows in flipped
-        ]
-        extra, standard = np.concatenate(flipped), (columns - mean) / spread
-        fitted = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-7).fit(
-            np.vstack([standard, standard[extra]]),
-            np.r_[labels, ~labels[extra]],
-            np.concatenate([weights * (1 - doubt), *masses]),
-        )
-        self.weights_ = fitted.coef_[0] / spread
-        self.offset_ = float(fitted.intercept_[0] - mean @ self.weights_ + bayes_threshold(self.prior))
+        counts = np.array([np.count_nonzero(~labels), np.count_nonzero(labels)])
+        weights, goals = np.array([1 - self.prior, self.prior]) / counts, np.array([1, counts[1] + 1]) / (counts + 2)
+
+        def derivatives(line: np.ndarray, stride: int) -> list[np.ndarray]:
+            def block(rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
+                kinds = labels[::stride][rows].view(np.int8)
+                x = np.vstack([((columns[::stride][rows] - mean) / spread).T, np.ones(len(kinds))])
+                odds, weight, goal = line @ x, stride * weights.take(kinds), goals.take(kinds)
+                loss = softplus(odds)
+                chance = np.exp(odds - loss)
+                return weight @ (loss - goal * odds), x @ (weight * (chance - goal)), (x * (weight * chance * (1 - chance))) @ x.T
+
+            return parallel.total(block, parallel.blocks(len(labels[::stride]), 1 << 15))
+
+        line = np.zeros(len(mean) + 1)
+        if (stride := int(counts.min()) // 500 | 1) > 1 and 0 < labels[::stride].mean() < 1:  # a sample gives a near start
+            line = _newton(partial(derivatives, stride=stride), line)
+        line = _newton(partial(derivatives, stride=1), line)
+        self.weights_ = line[:-1] / spread
+        self.offset_ = float(line[-1] - mean @ self.weights_ + bayes_threshold(self.prior))
         return self
 
     def apply(self, columns: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from voxbayes.experiments.benchmarks.harness import Bench, Row, timed
 from voxbayes.experiments.benchmarks.peers import TorchIVectors
 from voxbayes.frontend import recordings
 from voxbayes.frontend.ivector.extractor import batches
-from voxbayes.frontend.ivector.mixture import em_step, frame_shards
+from voxbayes.frontend.ivector.ubm_training import em_step, frame_shards
 from voxbayes.frontend.ivector.variability import Accumulator, Posterior
 
 _FEATURES = vb.Features.preset("kaldi-16k", cepstra=20)

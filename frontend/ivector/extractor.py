@@ -143,7 +143,8 @@ class IVectorExtractor(Extractor):
         return self.ubm_.adopt(data) if isinstance(data, Stats) else data
 
     def blocks(self, count: int) -> list[slice]:
-        device, row_bytes = current().device, 4 * max(self.ubm_.means_.size, self.rank * (self.rank + 1) // 2)
+        """The batches' rows. A row has one packed triangle, and its statistics may be in memory three times over."""
+        device, row_bytes = current().device, 4 * max(3 * self.ubm_.means_.size, self.rank * (self.rank + 1) // 2)
         return parallel.blocks(count, max(1, min(_BATCH * device.tile_scale, device.batch_bytes // row_bytes)))
 
 

@@ -1,22 +1,22 @@
-"""A Gaussian mixture's arithmetic: alignment, and one step of EM.
+"""A Gaussian mixture, and aligning frames to it.
 
 A Gaussian's log density is linear in the expanded frame [1, x, x²] (or [1, x, xxᵀ] for a full covariance), and its
 sufficient statistics are sums of that same vector. So one product aligns a block, and one scatter accumulates it.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import operator
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from voxbayes.compute import cluster, linalg, parallel
-from voxbayes.compute.device import Array
+from voxbayes.compute import linalg, parallel
+from voxbayes.compute.device import CPU, Array
 from voxbayes.compute.resources import current
 
-_BLOCK_LOGITS = 1 << 17  # logits that stay in a core's cache
-_SHARD = 1 << 14  # frames summed in float32 before they join the float64 totals
-_TRAINING_FLOOR = 1e-3  # posteriors under this are pruned in training
-_VARIANCE_FLOOR = 1e-3  # of the variance of all frames
+_BLOCK_BYTES = 1 << 19  # of logits and expanded frames, to stay in a core's cache
+_SKETCH_COMPONENTS = 384  # under this, a dense product is as fast
+_SKETCH_ERROR = 3.0  # the mean squared error of a rough logit, in nats²
 
 
 class Mixture(NamedTuple):
@@ -54,87 +54,52 @@ class Mixture(NamedTuple):
 
 
 class Aligner:
-    """A mixture made ready for the current device. Full covariances rescore the `preselect` best diagonal ones."""
+    """A mixture made ready for the current device, to align in two steps: rough logits, then true ones for a few.
 
-    def __init__(self, mixture: Mixture, preselect: int) -> None:
+    The rough ones use the covariances' diagonals and, for a large mixture, a low-rank sketch of those. With full
+    covariances, at most `preselect` components are scored truly; with 0, the diagonals are taken as the truth.
+    """
+
+    def __init__(self, mixture: Mixture, preselect: int, floor: float) -> None:
         self.device = device = current().device
-        self.components, self.preselect = len(mixture.weights), min(preselect, len(mixture.weights))
-        self.origin = device.put(mixture.center)
-        self.diagonal = device.put(mixture.diagonal().natural(mixture.center).T)
-        self.full = device.put(mixture.natural(mixture.center)) if mixture.full and preselect else None
+        self.components, self.floor, self.full = len(mixture.weights), float(floor), mixture.full and preselect > 0
+        self.most = preselect if self.full else self.components
+        diagonal = mixture.diagonal().natural(mixture.center)
+        sketchy = floor > 0 and self.components >= _SKETCH_COMPONENTS and device is CPU
+        factors = _sketch(mixture.diagonal(), diagonal) if sketchy else [diagonal.T]
+        true = mixture.natural(mixture.center) if self.full else diagonal if len(factors) > 1 else diagonal[:0]
+        self.origin, self.true, self.factors = device.put(mixture.center), device.put(true), list(map(device.put, factors))
+        # Rough logits get a wider beam. Measured on speech, the sketch then misplaces under 0.1% of the posterior mass.
+        self.beam = (6.5 if len(true) else 4) - np.log(max(floor, 0.025 if self.full else 0.01)) if floor else np.inf
 
-    def expand(self, frames: Array, full: bool) -> Array:
-        xp, x = self.device.xp, frames - self.origin
-        return xp.concat([xp.ones_like(x[:, :1]), x, self.device.kernels.packed_outer(x) if full else x * x], axis=1)
-
-    def sums(self, frames: Array, floor: float, moments: str = "first") -> tuple[np.ndarray, np.ndarray, float]:
-        """Σ_t γ_tc, Σ_t γ_tc·v_t and the log likelihood; v is the frame ("first") or its "diagonal" or "full" expansion."""
+    def sums(self, frames: Array, moments: str = "first") -> tuple[np.ndarray, np.ndarray, float]:
+        """Σ_t γ_tc, Σ_t γ_tc·v_t and the log likelihood; v is the frame, or its "diagonal" or "full" expansion."""
         xp, kernels, size = self.device.xp, self.device.kernels, frames.shape[1]
-        width = {"first": size, "diagonal": 1 + 2 * size, "full": 1 + size + size * (size + 1) // 2}[moments]
-        zeroth, first = (
-            xp.zeros(self.components, dtype=xp.float32),
-            xp.zeros((self.components, width), dtype=xp.float32),
-        )
+        widths = {"first": size, "diagonal": 1 + 2 * size, "full": 1 + size + size * (size + 1) // 2}
+        zeroth, first = (xp.zeros(shape, dtype=xp.float32) for shape in (self.components, (self.components, widths[moments])))
+        block = max(192, _BLOCK_BYTES // (4 * (self.components + self.true.shape[1]))) * self.device.tile_scale
         log_likelihood = 0.0
-        for rows in parallel.blocks(
-            frames.shape[0], max(256, _BLOCK_LOGITS // self.components) * self.device.tile_scale
-        ):
-            values = {"first": frames[rows, :], "diagonal": self.expand(frames[rows, :], False)}
-            if self.full is not None or moments == "full":
-                values["full"] = self.expand(frames[rows, :], True)
-            logits = values["diagonal"] @ self.diagonal
-            if self.full is not None:
-                kernels.rescore_top(logits, self.preselect, values["full"], self.full)
-            log_likelihood += kernels.add_posteriors(logits, values[moments], float(floor), zeroth, first)
+        for rows in parallel.blocks(frames.shape[0], block):
+            forms = {"first": frames[rows, :], "diagonal": kernels.expand(frames[rows, :], self.origin, False)}
+            if self.full or moments == "full":
+                forms["full"] = kernels.expand(forms["first"], self.origin, True)
+            rough, left = reduce(operator.matmul, self.factors, forms["diagonal"]), forms["full" if self.full else "diagonal"]
+            log_likelihood += kernels.add_posteriors(rough, self.beam, self.most, left, self.true, self.floor, forms[moments], zeroth, first)
         return self.device.to_host(zeroth), self.device.to_host(first), log_likelihood
 
 
-def frame_shards(frames: np.ndarray) -> Sequence[Any]:
-    return cluster.place([frames[rows] for rows in parallel.blocks(len(frames), _SHARD * current().device.tile_scale)])
-
-
-def em_step(
-    mixture: Mixture, shards: Sequence[Any], variances: np.ndarray, *, full: bool, preselect: int
-) -> tuple[Mixture, float]:
-    """The next mixture, and this one's log likelihood per frame. `variances`, those of all frames, set the floor."""
-
-    def e_step(shards: Sequence[np.ndarray]) -> np.ndarray:
-        aligner = Aligner(mixture, preselect)
-
-        def one(frames: np.ndarray) -> tuple[np.ndarray]:
-            _, sums, log_likelihood = aligner.sums(
-                aligner.device.put(frames), _TRAINING_FLOOR, "full" if full else "diagonal"
-            )
-            return (np.append(sums, np.float64(log_likelihood)),)
-
-        return parallel.total(one, shards)[0]
-
-    totals, size = cluster.sum_shards(e_step, shards), len(variances)
-    sums, log_likelihood = totals[:-1].reshape(len(mixture.weights), -1), totals[-1]
-    counts = sums[:, :1]
-    alive = counts > 1e-3  # a component that drew no frames stays as it was
-    moments = sums[:, 1:] / np.where(alive, counts, 1)
-    means, second = moments[:, :size], moments[:, size:]
-    squares = second[:, linalg.untriangle(size)[:: size + 1]] if full else second
-    covariances = np.where(alive, squares - means**2, mixture.diagonal().covariances).clip(_VARIANCE_FLOOR * variances)
-    if full:
-        scatter = second[:, linalg.untriangle(size)].reshape(-1, size, size) - means[:, :, None] * means[:, None, :]
-        # A prior worth `size` uncorrelated frames keeps a rarely used component's covariance invertible.
-        trust = (counts / (counts + size))[:, :, None]
-        covariances = np.where(np.eye(size), covariances[:, :, None], trust * scatter)
-    means = np.where(alive, means + mixture.center, mixture.means)
-    return Mixture(counts[:, 0] / counts.sum(), means, covariances), log_likelihood / counts.sum()
-
-
-def split(mixture: Mixture, components: int, rng: np.random.Generator) -> Mixture:
-    """Grow a diagonal mixture by halving the components with the most scatter, each along a random direction."""
-    weights, means, covariances = (np.copy(part) for part in mixture)
-    while (missing := components - len(weights)) > 0:
-        scatter = weights * (covariances / covariances.mean(axis=0)).mean(axis=1)
-        parents = np.argsort(-scatter, kind="stable")[: min(missing, max(1, len(weights) // 4))]
-        nudge = rng.standard_normal(means[parents].shape) * np.sqrt(covariances[parents] / means.shape[1])
-        weights[parents] /= 2
-        means[parents] += nudge
-        weights, means = np.append(weights, weights[parents]), np.vstack([means, means[parents] - 2 * nudge])
-        covariances = np.vstack([covariances, covariances[parents]])
-    return Mixture(weights, means, covariances)
+def _sketch(mixture: Mixture, natural: np.ndarray) -> list[np.ndarray]:
+    """Two thin factors whose product gives nearly the logits, up to a constant per frame, over the mixture's frames."""
+    means, variances, weights = mixture.means - mixture.center, mixture.covariances, mixture.weights
+    expected = np.hstack([means, means**2 + variances])  # of [x, x²] in each component
+    mean = weights @ expected
+    linear, cross, square = (np.diag(weights @ (variances * part)) for part in (1, 2 * means, 4 * means**2 + 2 * variances))
+    spread = ((expected - mean).T * weights) @ (expected - mean) + np.block([[linear, cross], [cross, square]])
+    slopes = natural[:, 1:] - weights @ natural[:, 1:]
+    errors, basis = linalg.diagonalize(spread, spread @ (slopes.T @ slopes / len(slopes)) @ spread)
+    rank = np.count_nonzero(np.cumsum(errors[::-1]) > _SKETCH_ERROR)
+    if rank > 0.7 * len(mean):
+        return [natural.T]
+    basis = basis[:, :rank]
+    into = np.block([[np.ones(1), -mean @ basis], [np.zeros((len(mean), 1)), basis]])
+    return [into, np.vstack([natural[:, 0] + slopes @ mean, (spread @ basis).T @ slopes.T])]

@@ -19,7 +19,8 @@ from voxbayes.data.work import Work
 from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.features.pipeline import Features
-from voxbayes.frontend.ivector.mixture import Aligner, Mixture, em_step, frame_shards, split
+from voxbayes.frontend.ivector.mixture import Aligner, Mixture
+from voxbayes.frontend.ivector.ubm_training import em_step, frame_shards, split
 from voxbayes.frontend.ivector.whitening import raw_first_order
 from voxbayes.frontend.recordings import Skipped
 
@@ -93,13 +94,13 @@ class UBM(Model):
 
     def aligner(self) -> Aligner:
         if getattr(self, "_cached_aligner", None) is None or self._cached_aligner.device is not current().device:
-            self._cached_aligner: Aligner = Aligner(self.mixture, self.preselect)
+            self._cached_aligner: Aligner = Aligner(self.mixture, self.preselect, self.min_posterior)
         return self._cached_aligner
 
     def score(self, frames: np.ndarray) -> float:
         """The mean log likelihood of these frames."""
         frames = _checked(frames, self.mixture.means.shape[1])
-        return self.aligner().sums(current().device.put(frames), 0)[2] / len(frames)
+        return Aligner(self.mixture, self.preselect, 0).sums(current().device.put(frames))[2] / len(frames)
 
     def transform(
         self,
@@ -154,7 +155,7 @@ class UBM(Model):
         def align(row: int, frames: Array) -> None:
             if frames.shape[1] != first.shape[2]:
                 raise InputError(f"the features have {frames.shape[1]} dimensions, but the UBM has {first.shape[2]}.")
-            zeroth[row], first[row], _ = aligner.sums(frames, self.min_posterior)
+            zeroth[row], first[row], _ = aligner.sums(frames)
 
         return zeroth, first, align
 

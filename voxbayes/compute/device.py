@@ -21,7 +21,7 @@ class Device:
     to_host: Callable[[Array], np.ndarray]
     upload: Callable[[np.ndarray], Array]
     tile_scale: int = 1  # CPU tiles fit a core's cache; a GPU wants far larger ones
-    batch_bytes: int = 384 << 20  # the most that one array of a batch may take
+    batch_bytes: int = 512 << 20
 
     @property
     def kernels(self) -> Any:

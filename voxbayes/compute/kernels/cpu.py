@@ -9,8 +9,6 @@ from voxbayes.compute.kernels.lapack import spotrf, spotri, spotrs
 # Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
 kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
 
-_LANES = 32
-
 
 def product_into(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     np.matmul(left, right, out=result)
@@ -30,70 +28,105 @@ def pair_dots(left: np.ndarray, right: np.ndarray, i: np.ndarray, j: np.ndarray)
     """left[i[k]] · right[j[k]] for each k."""
     dots = np.empty(len(i), left.dtype)
     for k in range(len(i)):
-        a, b = left[i[k]], right[j[k]]
-        dot = np.float32(0)
-        for d in range(len(a)):
-            dot += a[d] * b[d]
-        dots[k] = dot
+        dots[k] = _dot(left[i[k]], right[j[k]])
     return dots
 
 
 @kernel
-def packed_outer(frames: np.ndarray) -> np.ndarray:
-    """The packed triangle of xxᵀ for each row x."""
+def expand(frames: np.ndarray, origin: np.ndarray, full: bool) -> np.ndarray:
+    """For each x = frame − origin, the row [1, x, x²]; or, if `full`, [1, x, the packed triangle of xxᵀ]."""
     count, size = frames.shape
-    packed = np.empty((count, size * (size + 1) // 2), frames.dtype)
+    rows = np.empty((count, 1 + size + (size * (size + 1) // 2 if full else size)), np.float32)
+    x = np.empty(size, np.float32)
     for t in range(count):
-        x = frames[t]
+        frame, linear, squares = frames[t], rows[t, 1:], rows[t, 1 + size :]
+        rows[t, 0] = 1
         for i in range(size):
-            row, scale = packed[t, i * (i + 1) // 2 :], x[i]
-            for j in range(i + 1):
+            linear[i] = x[i] = frame[i] - origin[i]
+        for i in range(size):
+            squares[i] = x[i] * x[i]
+        for i in range(size if full else 0):
+            row, scale = squares[i * (i + 1) // 2 :], x[i]
+            for j in range(min((i + 16) // 16 * 16, size, len(row))):  # whole vectors; the next row overwrites the excess
                 row[j] = scale * x[j]
-    return packed
+    return rows
 
 
 @kernel
-def _near_best(logits: np.ndarray, beam: float, peaks: np.ndarray, found: np.ndarray) -> tuple[float, int]:
-    """The largest logit, and how many lie within `beam` of it; their positions go to `found`.
+def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+    dot = np.float32(0)
+    for d in range(len(a)):
+        dot += a[d] * b[d]
+    return dot
 
-    Maxima are taken down the columns of a table of _LANES columns, which vectorises. Few columns reach the beam.
+
+@kernel
+def _near_best(logits: np.ndarray, beam: float, peaks: np.ndarray, found: np.ndarray) -> int:
+    """How many logits lie within `beam` of the largest; their positions go to `found`.
+
+    Maxima are taken down the columns of a table of len(peaks) columns, which vectorises. Few columns reach the beam.
     """
-    size = len(logits)
+    size, lanes = len(logits), len(peaks)
     peaks[:] = -np.inf
-    for start in range(0, size, _LANES):
-        row = logits[start : start + _LANES]
+    for start in range(0, size, lanes):
+        row = logits[start : start + lanes]
         for lane in range(len(row)):
             peaks[lane] = row[lane] if row[lane] > peaks[lane] else peaks[lane]
     best = peaks[0]
-    for lane in range(_LANES):
+    for lane in range(lanes):
         best = peaks[lane] if peaks[lane] > best else best
     floor, count = best - np.float32(beam), 0
-    for lane in range(_LANES):
-        if peaks[lane] > floor:
-            for position in range(lane, size, _LANES):
+    for lane in range(lanes):
+        if peaks[lane] >= floor:
+            for position in range(lane, size, lanes):
                 found[count] = position
-                count += logits[position] > floor
-    return best, count
+                count += logits[position] >= floor
+    return count
+
+
+@kernel
+def _keep_best(logits: np.ndarray, found: np.ndarray, count: int, most: int) -> None:
+    """Move the `most` best of the found positions to the front."""
+    for k in range(min(most, count - most)):  # picks the best to the front, or the worst to the back: whichever are fewer
+        sign, (start, stop) = (1, (k, count)) if 2 * most <= count else (-1, (0, count - k))
+        pick = start
+        for other in range(start + 1, stop):
+            pick = other if sign * logits[found[other]] > sign * logits[found[pick]] else pick
+        end = start if sign > 0 else stop - 1
+        found[end], found[pick] = found[pick], found[end]
 
 
 @kernel
 def add_posteriors(
-    logits: np.ndarray, values: np.ndarray, floor: float, zeroth: np.ndarray, first: np.ndarray
+    rough: np.ndarray,
+    beam: float,
+    most: int,
+    left: np.ndarray,
+    right: np.ndarray,
+    floor: float,
+    values: np.ndarray,
+    zeroth: np.ndarray,
+    first: np.ndarray,
 ) -> float:
-    """Pruned softmax with scatter: zeroth[c] += γ_tc and first[c] += γ_tc·values[t]. Returns Σ_t logsumexp(logits[t]).
+    """Pruned softmax with scatter: zeroth[c] += γ_tc and first[c] += γ_tc·values[t]. Returns the summed log normalisers.
 
-    Posteriors under `floor` are dropped, never a frame's best, and the rest renormalised.
+    A frame's candidates are the `most` best rough logits within `beam` of the best. Their true logits are
+    left[t] · right[c], or the rough ones if `right` is empty. Posteriors under `floor` are dropped, never a frame's
+    best, and the rest renormalised.
     """
-    beam = 4 - np.log(floor) if floor > 0 else np.inf  # what lies further down barely moves the normaliser
-    peaks, found = np.empty(_LANES, np.float32), np.empty(logits.shape[1] + 1, np.int64)
-    weights = np.empty(logits.shape[1], np.float32)
-    log_sum = 0.0
-    for t in range(len(logits)):
-        row, value = logits[t], values[t]
-        best, count = _near_best(row, beam, peaks, found)
-        mass = np.float32(0)
+    peaks, found = np.empty(128 if rough.shape[1] > 768 else 64, np.float32), np.empty(rough.shape[1] + 1, np.int64)
+    weights, log_sum = np.empty(rough.shape[1], np.float32), 0.0
+    cutoff = np.float32(np.log(floor) - 4 if floor > 0 else -np.inf)  # what lies lower barely moves the normaliser
+    for t in range(len(rough)):
+        row, value, best = rough[t], values[t], np.float32(-np.inf)
+        count = _near_best(row, beam, peaks, found)
+        _keep_best(row, found, count, most)
+        count, mass = min(count, most), np.float32(0)
         for k in range(count):
-            weights[k] = np.exp(row[found[k]] - best)
+            weights[k] = _dot(left[t], right[found[k]]) if len(right) else row[found[k]]
+            best = max(best, weights[k])
+        for k in range(count):
+            weights[k] = np.exp(weights[k] - best) if weights[k] - best > cutoff else 0
             mass += weights[k]
         log_sum += best + np.log(mass)
         least, kept, kept_mass = min(np.float32(floor) * mass, np.float32(1)), 0, np.float32(0)
@@ -108,15 +141,6 @@ def add_posteriors(
             for d in range(len(value)):
                 sums[d] += posterior * value[d]
     return log_sum
-
-
-def rescore_top(logits: np.ndarray, count: int, left: np.ndarray, right: np.ndarray) -> None:
-    """In each row t, replace the `count` largest logits by left[t] · right[c], and the others by −∞."""
-    columns = np.argpartition(logits, -count, axis=1)[:, -count:].ravel()
-    order = np.argsort(columns.astype(np.uint16), kind="stable")  # each row of `right` is then fetched once
-    rows, columns = order // count, columns[order]
-    logits[:] = -np.inf
-    logits[rows, columns] = pair_dots(left, right, rows, columns)
 
 
 @kernel

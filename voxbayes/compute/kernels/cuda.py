@@ -19,14 +19,22 @@ def pair_dots(left: Array, right: Array, i: Array, j: Array) -> Array:
     return (left[i] * right[j]).sum(axis=1)
 
 
-def packed_outer(frames: Array) -> Array:
-    xp = array_namespace(frames)
-    rows, columns = np.tril_indices(frames.shape[1])
-    return frames[:, xp.asarray(rows)] * frames[:, xp.asarray(columns)]
+def _packed_outer(rows: Array) -> Array:
+    xp = array_namespace(rows)
+    high, low = np.tril_indices(rows.shape[1])
+    return rows[:, xp.asarray(high)] * rows[:, xp.asarray(low)]
 
 
-def add_posteriors(logits: Array, values: Array, floor: float, zeroth: Array, first: Array) -> float:
-    xp = array_namespace(logits)
+def expand(frames: Array, origin: Array, full: bool) -> Array:
+    xp, x = array_namespace(frames), frames - origin
+    return xp.concat([xp.ones_like(x[:, :1]), x, _packed_outer(x) if full else x * x], axis=1)
+
+
+def add_posteriors(rough: Array, beam: float, most: int, left: Array, right: Array, floor: float, values: Array, zeroth: Array, first: Array) -> float:
+    xp, least = array_namespace(rough), rough.max(axis=1, keepdims=True) - beam
+    if most < rough.shape[1]:
+        least = xp.maximum(least, xp.sort(rough, axis=1)[:, -most, None])
+    logits = xp.where(rough >= least, left @ right.T if len(right) else rough, -np.inf)  # dense beats a gather here
     best = logits.max(axis=1, keepdims=True)
     weights = xp.exp(logits - best)
     mass = weights.sum(axis=1, keepdims=True)
@@ -35,12 +43,6 @@ def add_posteriors(logits: Array, values: Array, floor: float, zeroth: Array, fi
     zeroth += weights.sum(axis=0)
     first += weights.T @ values
     return float((best + xp.log(mass)).sum(dtype=xp.float64))
-
-
-def rescore_top(logits: Array, count: int, left: Array, right: Array) -> None:
-    xp = array_namespace(logits)
-    least = xp.sort(logits, axis=1)[:, -count, None]
-    logits[...] = xp.where(logits >= least, left @ right.T, -np.inf)  # a dense GEMM beats a gather here
 
 
 def solve_packed(packed: Array, linear: Array, moments: bool) -> tuple[Array, float]:
@@ -52,7 +54,7 @@ def solve_packed(packed: Array, linear: Array, moments: bool) -> tuple[Array, fl
         return xp.linalg.solve(precisions, linear[:, :, None])[:, :, 0], log_determinant
     covariances = xp.linalg.inv(precisions)
     means = (covariances @ linear[:, :, None])[:, :, 0]
-    packed[...] = covariances.reshape(count, -1)[:, xp.asarray(triangle(size))] + packed_outer(means)
+    packed[...] = covariances.reshape(count, -1)[:, xp.asarray(triangle(size))] + _packed_outer(means)
     return means, log_determinant
 
 

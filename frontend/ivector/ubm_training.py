@@ -1,0 +1,65 @@
+"""Training a Gaussian mixture: one step of EM, and growth by splitting."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from voxbayes.compute import cluster, linalg, parallel
+from voxbayes.compute.resources import current
+from voxbayes.frontend.ivector.mixture import Aligner, Mixture
+
+_SHARD = 1 << 14  # frames summed in float32 before they join the float64 totals
+_TRAINING_FLOOR = 1e-3  # posteriors under this are pruned in training
+_VARIANCE_FLOOR = 1e-3  # of the variance of all frames
+
+
+def frame_shards(frames: np.ndarray) -> Sequence[Any]:
+    return cluster.place([frames[rows] for rows in parallel.blocks(len(frames), _SHARD * current().device.tile_scale)])
+
+
+def em_step(
+    mixture: Mixture, shards: Sequence[Any], variances: np.ndarray, *, full: bool, preselect: int
+) -> tuple[Mixture, float]:
+    """The next mixture, and this one's log likelihood per frame. `variances`, those of all frames, set the floor."""
+
+    def e_step(shards: Sequence[np.ndarray]) -> np.ndarray:
+        aligner = Aligner(mixture, preselect, _TRAINING_FLOOR)
+
+        def one(frames: np.ndarray) -> tuple[np.ndarray]:
+            _, sums, log_likelihood = aligner.sums(
+                aligner.device.put(frames), "full" if full else "diagonal"
+            )
+            return (np.append(sums, np.float64(log_likelihood)),)
+
+        return parallel.total(one, shards)[0]
+
+    totals, size = cluster.sum_shards(e_step, shards), len(variances)
+    sums, log_likelihood = totals[:-1].reshape(len(mixture.weights), -1), totals[-1]
+    counts = sums[:, :1]
+    alive = counts > 1e-3  # a component that drew no frames stays as it was
+    moments = sums[:, 1:] / np.where(alive, counts, 1)
+    means, second = moments[:, :size], moments[:, size:]
+    squares = second[:, linalg.untriangle(size)[:: size + 1]] if full else second
+    covariances = np.where(alive, squares - means**2, mixture.diagonal().covariances).clip(_VARIANCE_FLOOR * variances)
+    if full:
+        scatter = second[:, linalg.untriangle(size)].reshape(-1, size, size) - means[:, :, None] * means[:, None, :]
+        # A prior worth `size` uncorrelated frames keeps a rarely used component's covariance invertible.
+        trust = (counts / (counts + size))[:, :, None]
+        covariances = np.where(np.eye(size), covariances[:, :, None], trust * scatter)
+    means = np.where(alive, means + mixture.center, mixture.means)
+    return Mixture(counts[:, 0] / counts.sum(), means, covariances), log_likelihood / counts.sum()
+
+
+def split(mixture: Mixture, components: int, rng: np.random.Generator) -> Mixture:
+    """Grow a diagonal mixture by halving the components with the most scatter, each along a random direction."""
+    weights, means, covariances = (np.copy(part) for part in mixture)
+    while (missing := components - len(weights)) > 0:
+        scatter = weights * (covariances / covariances.mean(axis=0)).mean(axis=1)
+        parents = np.argsort(-scatter, kind="stable")[: min(missing, max(1, len(weights) // 4))]
+        nudge = rng.standard_normal(means[parents].shape) * np.sqrt(covariances[parents] / means.shape[1])
+        weights[parents] /= 2
+        means[parents] += nudge
+        weights, means = np.append(weights, weights[parents]), np.vstack([means, means[parents] - 2 * nudge])
+        covariances = np.vstack([covariances, covariances[parents]])
+    return Mixture(weights, means, covariances)
