@@ -34,7 +34,7 @@ class Adaptation(Model):
             return scorer
         if not isinstance(scorer, GaussianScorer):
             raise InputError(
-                f"{self.method} adaptation changes covariances, which {type(scorer).__name__} lacks. Use center or coral."
+                f"{self.method} adaptation needs covariances, which {type(scorer).__name__} lacks. Use center or coral."
             )
         given, usual = (self.within, self.between), COVARIANCE_METHODS[self.method]
         if clusters is not None and self.method == "clusters":  # a few vectors say little of a D × D covariance

@@ -10,6 +10,7 @@ import numpy as np
 from voxbayes.backend.adaptation import Adaptation, coral
 from voxbayes.backend.normalization import CohortStats, Normalization
 from voxbayes.backend.scorers.base import Scorer, Side
+from voxbayes.backend.scorers.gaussian import GaussianScorer
 from voxbayes.backend.sets import Sets
 from voxbayes.backend.sides import Gathered, gather
 from voxbayes.backend.transforms.base import Transform, apply_all
@@ -56,17 +57,28 @@ class Chain:
             train = Embeddings(coral(train.vectors, unlabeled.vectors), train.facts)
         fitted = []
         for step in transforms:
-            fitted.append(step.clone())
-            train = fitted[-1].fit_transform(train)
+            fitted.append(step if step.pretrained else step.clone().fit(train))
+            train = fitted[-1].transform(train)
         scorer = scorer.clone().fit(train)
         if not (adaptation and unlabeled) or method == "none":
             return cls(fitted, scorer)
-        if center := next((step for step in fitted if isinstance(step, Center)), None):
-            center.fit(apply_all(fitted[: fitted.index(center)], unlabeled.vectors))
-        return cls(fitted, adaptation.adapt(scorer, apply_all(fitted, unlabeled.vectors), clusters))
+        chain = cls(fitted, scorer).centred_on(unlabeled.vectors)
+        return replace(chain, scorer=adaptation.adapt(scorer, chain.transform(unlabeled.vectors), clusters))
+
+    def centred_on(self, vectors: np.ndarray) -> "Chain":
+        """With its first centering, if it has one, moved to the mean of these vectors."""
+        steps = list(self.transforms)
+        if (place := next((k for k, step in enumerate(steps) if isinstance(step, Center)), None)) is not None:
+            steps[place] = Center().fit(apply_all(steps[:place], vectors))
+        return replace(self, transforms=steps)
 
     def transform(self, vectors: np.ndarray) -> np.ndarray:
         return apply_all(self.transforms, vectors)
+
+    def voices(self, vectors: np.ndarray) -> np.ndarray:
+        """The vectors in the best space that this chain has for clustering them."""
+        vectors = self.transform(vectors)
+        return self.scorer.voices(vectors) if isinstance(self.scorer, GaussianScorer) else vectors
 
     @cached_property
     def _cohort(self) -> Side | None:
@@ -88,6 +100,7 @@ class Chain:
         groups = sets.counts if self.enrollment == "scores" else np.ones(len(sets), np.intp)
         return Prepared(side, stats, Sets(side.vectors, groups))
 
+    @parallel.serial_blas()
     def score(self, embeddings: Embeddings, trials: Trials, enrollment: Enrollment | None = None) -> Scores:
         sides = gather(embeddings, trials.enroll, enrollment), gather(embeddings, trials.test, sided=trials.sided)
         (enroll, test), (enroll_facts, test_facts) = map(self.prepare, sides), (side.facts for side in sides)
@@ -114,6 +127,7 @@ class Chain:
         trials = replace(trials, enroll=enroll_facts, test=test_facts)
         return Scores(trials, values, raw if self.normalization else None, calibrated=False)
 
+    @parallel.serial_blas()
     def matrix(self, enroll: Prepared, test: Prepared) -> np.ndarray:
         scores = self.scorer.matrix(enroll.side, test.side)
         if self.normalization and enroll.stats and test.stats:

@@ -10,10 +10,11 @@ from voxbayes.data.utterances import LOCATION
 from voxbayes.errors import InputError
 
 _DURATION_BANDS = 3
+_MOST_HELD_OUT = 200  # speakers
 
 
 def occasions(facts: Facts) -> tuple[np.ndarray, bool]:
-    """Codes such that two recordings of a speaker make a target trial if theirs differ, and whether they are sessions."""
+    """Codes that must differ between the recordings of a target trial, and whether they stand for sessions."""
     if facts.known("session").all():
         speakers, sessions = facts.categories("speaker").codes, facts.categories("session").codes
         codes, pairs = categorize(speakers.astype(np.int64) * len(facts) + sessions)
@@ -48,7 +49,7 @@ def caveats(facts: Facts) -> list[str]:
 def draw_trials(
     facts: Facts, *, targets: int = 20_000, nontargets: int = 100_000, balance_durations: bool = False, seed: int = 0
 ) -> Trials:
-    """Up to so many trials of each kind: targets across sessions and non-targets within a gender, where those are known.
+    """Up to so many target trials across sessions and non-target trials within a gender, where those are known.
 
     `balance_durations` gives each pairing of short, middle and long recordings the same number of trials, as far as
     the data allows; the bands are equally wide in log duration.
@@ -87,7 +88,8 @@ def _pairs_within(group: np.ndarray, count: int, rng: np.random.Generator) -> np
 
 
 def _balanced(pairs: np.ndarray, durations: np.ndarray, count: int) -> np.ndarray:
-    edges = np.geomspace(*np.quantile(durations.clip(0.01), [0.02, 0.98]), _DURATION_BANDS + 1)[1:-1]
+    shortest, longest = np.quantile(durations.clip(0.01), [0.02, 0.98])
+    edges = np.geomspace(shortest, longest, _DURATION_BANDS + 1)[1:-1]
     bands = np.sort(np.digitize(durations, edges)[pairs], axis=0)
     cells, names = categorize(bands[0] * _DURATION_BANDS + bands[1])
     share = max(1, min(count // len(names), int(np.quantile(np.bincount(cells), 0.25))))
@@ -108,3 +110,11 @@ def speaker_folds(facts: Facts, folds: int, seed: int = 0) -> np.ndarray:
     fold = np.full(len(names), -1)
     fold[testable] = np.arange(len(testable)) % folds
     return fold[speakers]
+
+
+def hold_out(facts: Facts, parts: int = 4) -> np.ndarray:
+    """A mask of one in `parts` of the speakers that give target trials: at least two, and leaving at least two."""
+    testable = len(testable_speakers(facts))
+    if testable < 4:
+        raise InputError(f"only {testable} speakers give target trials, and holding some out takes 4. Add speakers.")
+    return speaker_folds(facts, max(min(parts, testable // 2), testable // _MOST_HELD_OUT), seed=parts) == 0

@@ -19,7 +19,7 @@ _REPORTED = 5
 
 @dataclass(frozen=True)
 class Identification:
-    """`models` and `scores` are (recordings, top), best first. `accepted` is false where the best is under the threshold.
+    """`models` and `scores` are (recordings, top), best first. `accepted`: the best reaches the threshold.
 
     If speakers are known, `ranks` is where each recording's own speaker stands: from 1, infinite if further down
     than was looked, and NaN if that speaker is not enrolled.

@@ -46,9 +46,9 @@ class Normalization(Model):
             cohort = cohort.take(cohort.facts.numbers("duration") >= self.min_duration)
         groups = speaker_codes(cohort) if self.cohort == "speakers" and len(cohort) else np.arange(len(cohort))
         count = groups.max(initial=-1) + 1
-        if min(count, self.size, self.top) < _LEAST_COHORT:
+        if (least := min(count, self.size, self.top)) < _LEAST_COHORT:
             raise InputError(
-                f"a cohort and its top need {_LEAST_COHORT} members or more, but there are {min(count, self.size, self.top)}. "
+                f"a cohort and its top need {_LEAST_COHORT} members or more, but there are {least}. "
                 "Add recordings, or change normalization.min_duration, .size or .top."
             )
         kept = np.isin(groups, np.random.default_rng(self.seed).permutation(count)[: self.size])
@@ -58,7 +58,7 @@ class Normalization(Model):
         return self
 
     def member_of(self, ids: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """The cohort member that holds each recording, or −1. An id that names another vector there is a coincidence."""
+        """The cohort member that holds each recording, or −1. A same id with another vector is not it."""
         rows = exact_rows(ids, self.ids_)
         found = np.flatnonzero(rows >= 0)
         gap = np.abs(_signatures(vectors[found]) - self.signatures_[rows[found]]).max(axis=1)

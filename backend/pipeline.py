@@ -114,6 +114,11 @@ class Backend(Model):
         """The vectors as the scorer sees them."""
         return self.chain.transform(self._checked(data).vectors)
 
+    def voices(self, data: Any) -> np.ndarray:
+        """The vectors of any one domain, in a space for clustering them by speaker."""
+        vectors = self._checked(data).vectors
+        return self.chain.centred_on(vectors).voices(vectors)
+
     def cross_scores(self, train: Embeddings, folds: Sequence[Fold] | None = None) -> Scores:
         """Keyed scores among training speakers, each from this back end trained again without them, and unadapted."""
         self.require_fitted()

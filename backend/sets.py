@@ -83,7 +83,7 @@ class SpeakerStats(NamedTuple):
             return owners[0], members @ centred, centred.T @ centred
 
         sums, scatter = np.zeros((len(counts), len(origin))), np.zeros((len(origin), len(origin)))
-        for first, block_sums, block_scatter in parallel.imap(block, parallel.blocks(len(vectors), 4096)):
+        for first, block_sums, block_scatter in parallel.imap(block, parallel.blocks(len(vectors), 2048)):
             sums[first : first + len(block_sums)] += block_sums
             scatter += block_scatter
         weighted = sums / np.sqrt(counts)[:, None]

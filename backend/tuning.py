@@ -139,7 +139,9 @@ def choose(
         )
         reasons += [f"In those trials {caveat}." for caveat in caveats(problem.train.facts)]
     elif shrinkage_axes:
-        choice = choice._replace(**dict.fromkeys(shrinkage_axes, 1.0))
+        choice = Choice(
+            transforms[0], 1.0 if fixed[0] is None else within, 1.0 if fixed[1] is None else between, "none", "none"
+        )
         reasons.append(
             f"Full shrinkage, since under {LEAST_SPEAKERS} speakers give target trials to choose another by."
         )
@@ -206,7 +208,7 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
     if method == "auto" and len(unlabeled) < _LEAST_UNLABELED:
         enough = len(unlabeled) >= _LEAST_UNLABELED // 5
         reasons.append(
-            f"{len(unlabeled)} unlabelled vectors are too few to learn {'more than a' if enough else 'even a'} mean from."
+            f"{len(unlabeled)} unlabelled vectors are too few for {'more than' if enough else 'even'} a mean."
         )
         return ["center", "none"] if enough else ["none"]
     if method not in ("auto", "clusters"):
@@ -215,14 +217,12 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
         problem.unlabeled = unlabeled = unlabeled.take(
             np.random.default_rng(0).permutation(len(unlabeled))[:_CLUSTERED]
         )
-    chain = problem.chain(choice._replace(adaptation="center"))
-    vectors = chain.transform(unlabeled.vectors)
-    if isinstance(chain.scorer, GaussianScorer):
-        vectors = chain.scorer.voices(vectors)
+    vectors = problem.chain(choice._replace(adaptation="center")).voices(unlabeled.vectors)
     found = SpeakerClustering(problem.adaptation.speakers).fit(vectors)
     problem.clusters, count = found.labels_, int(found.labels_.max()) + 1
     chance = chance_silhouette(vectors, count) if count >= _LEAST_CLUSTERS else found.silhouette_
-    summary = f"The {len(unlabeled):,} unlabelled vectors form {count:,} clusters of silhouette {found.silhouette_:.2f} (by chance {chance:.2f})"
+    summary = f"The {len(unlabeled):,} unlabelled vectors form {count:,} clusters"
+    summary += f" of silhouette {found.silhouette_:.2f} (by chance {chance:.2f})"
     distinct = count >= _LEAST_CLUSTERS and found.silhouette_ > _LEAST_CONTRAST * chance
     if method == "clusters" or problem.adaptation.speakers or distinct:
         reasons.append(f"{summary}, which are taken as speakers.")

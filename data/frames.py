@@ -12,7 +12,7 @@ SECONDS_PER_FRAME = 0.01
 
 
 class Frames(Utterances):
-    """A Kaldi archive of (frames, features) matrices. Each is read when needed, from the byte `offset` of its `path`."""
+    """A Kaldi archive of (frames, features) matrices. Each is read when needed, at the `offset` in its `path`."""
 
     @classmethod
     def of_archive(cls, path: PathLike, *, run_commands: bool = False) -> "Frames":

@@ -89,7 +89,7 @@ def simulate_corpus(
 ) -> Utterances:
     """Write folder/speaker/session/take.wav and the list folder/list.tsv. Another seed gives other speakers."""
 
-    def record(number: int) -> list[tuple[str, ...]]:
+    def record(number: int) -> list[tuple[str, str, str, str, str]]:
         rng, speaker, rows = np.random.default_rng([seed, number]), f"sim{seed}-{number:03d}", []
         voice = Voice.draw(rng, female=number % 2 == 1)
         for session in map(str, range(sessions)):

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 from voxbayes.backend.adaptation import Adaptation
+from voxbayes.backend.drawing import hold_out
 from voxbayes.backend.folds import Dev
 from voxbayes.backend.metrics.evaluation import Evaluation, evaluate
 from voxbayes.backend.pipeline import Backend
@@ -15,7 +16,7 @@ from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.formats.files import PathLike
 from voxbayes.data.scores import Scores
 from voxbayes.errors import InputError
-from voxbayes.experiments.datasets import drawn_trials, hold_out
+from voxbayes.experiments.datasets import drawn_trials
 from voxbayes.experiments.report import write_report
 
 log = logging.getLogger(__name__)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from voxbayes.backend import drawing
+from voxbayes.backend.folds import Dev
 from voxbayes.backend.metrics.measures import check_both_classes
 from voxbayes.backend.sets import NO_SPEAKER
 from voxbayes.backend.sides import gather
@@ -16,6 +17,7 @@ from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
 from voxbayes.data.formats.files import PathLike
 from voxbayes.data.formats.reader import Data, Reader
+from voxbayes.data.formats.sre16 import Release
 from voxbayes.data.ids import categorize, exact_rows, locate
 from voxbayes.data.record import Record
 from voxbayes.data.stats import Stats
@@ -27,8 +29,6 @@ from voxbayes.experiments.settings import DataFiles
 from voxbayes.experiments.stages import Stamped, file_state
 
 log = logging.getLogger(__name__)
-_HELD_OUT_FOLDS = 4  # one part in so many of the speakers
-_MOST_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class TrialSet:
     trials: Trials
     enrollment: Enrollment | None = None
 
-    def usable(self, embeddings: Embeddings) -> "TrialSet":
-        """Without the trials of recordings that were skipped as bad."""
+    def on(self, embeddings: Embeddings) -> Dev:
+        """With the data's vectors, and without the trials of recordings that were skipped as bad."""
         if len(embeddings) == len(ids := self.data.value.ids):
-            return self
+            return Dev(embeddings, self.trials, self.enrollment)
         present, trials, enrollment = exact_rows(ids, embeddings.ids) >= 0, self.trials, self.enrollment
         if enrollment:
             rows = present[locate(enrollment.segments, ids, sided=enrollment.sided)]
@@ -50,7 +50,7 @@ class TrialSet:
             models = present[locate(trials.enroll.ids, ids)]
         kept = models[trials.i] & present[locate(trials.test.ids, ids, sided=trials.sided)][trials.j]
         log.warning(f"Leaving out {(~kept).sum():,} trials whose recordings were skipped.")
-        return replace(self, trials=trials.take(kept).compact(), enrollment=enrollment)
+        return Dev(embeddings, trials.take(kept).compact(), enrollment)
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ class Datasets:
     eval: TrialSet
 
     @classmethod
-    def read(cls, files: DataFiles, reader: Reader) -> "Datasets":
+    def read(cls, files: DataFiles, reader: Reader, *, needs_dev: bool = False) -> "Datasets":
         if not files.train:
             raise InputError("there is no training data. Give it with --train, or as data.train in the recipe.")
         train, unlabeled = (
             read_stamped(files.train, reader),
-            read_stamped(files.unlabeled, reader) if files.unlabeled else None,
+            read_stamped([_unlabeled_part(path) for path in files.unlabeled], reader) if files.unlabeled else None,
         )
         with about(", ".join(files.train)):
             if "speaker" not in train.value.facts:
@@ -74,13 +74,11 @@ class Datasets:
             train.value.facts.complete("speaker")
         dev = read_trial_set("dev", files.dev, files.dev_key, files.dev_enroll, reader)
         test = read_trial_set("eval", files.eval, files.key, files.enroll, reader)
-        if test is None:
-            with about(", ".join(files.train)):
-                held = hold_out(train.value.facts)
-            data = Stamped(train.value.take(held), stamp(train, "held out"))
-            train = Stamped(train.value.take(~held), stamp(train, "rest"))
-            log.info(f"Evaluating on {len(set(data.value.facts['speaker']))} speakers held out of the training data.")
-            test = TrialSet(data, drawn_trials(data.value.facts))
+        with about(", ".join(files.train)):
+            if test is None:
+                train, test = _split(train, "evaluation")
+            if dev is None and needs_dev:
+                train, dev = _split(train, "dev")
         named = {"training": train, "unlabelled": unlabeled, "dev": dev and dev.data, "evaluation": test.data}
         sets = {name: data.value for name, data in named.items() if data}
         for name, other in sets.items():
@@ -94,12 +92,15 @@ class Datasets:
         return cls(train, unlabeled, dev, test)
 
 
-def hold_out(facts: Facts, parts: int = _HELD_OUT_FOLDS) -> np.ndarray:
-    """A mask of the recordings of some speakers that give target trials: at least two, and leaving at least two."""
-    testable = len(drawing.testable_speakers(facts))
-    if testable < 4:
-        raise InputError(f"only {testable} speakers give target trials, and holding some out takes 4. Add speakers.")
-    return drawing.speaker_folds(facts, max(min(parts, testable // 2), testable // _MOST_HELD_OUT), seed=parts) == 0
+def _split(train: Stamped[Data], role: str) -> tuple[Stamped[Data], TrialSet]:
+    held = drawing.hold_out(train.value.facts)
+    data = Stamped(train.value.take(held), stamp(train, "held out"))
+    log.info(f"The {role} data is {len(set(data.value.facts['speaker']))} speakers held out of the training data.")
+    return Stamped(train.value.take(~held), stamp(train, "rest")), TrialSet(data, drawn_trials(data.value.facts))
+
+
+def _unlabeled_part(path: str) -> PathLike:
+    return Path(path, "data", "unlabeled") if Path(path).is_dir() and Release.find(path) else path
 
 
 def drawn_trials(facts: Facts, **options: Any) -> Trials:
@@ -114,7 +115,7 @@ def check_disjoint(name: str, facts: Facts, other_name: str, other: Facts) -> No
     column = "speaker" if labelled else "id"
     if shared := sorted((set(facts[column]) & set(other[column])) - {"", NO_SPEAKER}):
         raise InputError(
-            f"the {name} and the {other_name} data share the {'speakers' if labelled else 'recordings'} {some(shared)}, "
+            f"the {name} and the {other_name} data share the {column}s {some(shared)}, "
             "which flatters the result. Remove them from one, or pass --allow-shared-speakers."
         )
 
@@ -135,6 +136,8 @@ def read_trial_set(
     reader: Reader,
     *kinds: type[Record],
 ) -> TrialSet | None:
+    if len(paths) == 1 and Path(paths[0]).is_dir() and (release := Release.find(paths[0])):
+        key, enroll = key or release.trial_list, enroll or release.document("enrollment")
     if not paths or (enroll and not key):
         if key or enroll:
             raise InputError(f"a key needs the {role} data (--{role}), and an enrolment list needs a key.")

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from voxbayes.backend.drawing import testable_speakers
+from voxbayes.backend.drawing import hold_out, testable_speakers
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.formats.reader import Data
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work, stamp
 from voxbayes.errors import InputError
-from voxbayes.experiments.datasets import Datasets, hold_out
+from voxbayes.experiments.datasets import Datasets
 from voxbayes.experiments.settings import DataFiles, Settings
 from voxbayes.experiments.stages import Stages, Stamped
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
@@ -71,7 +71,9 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
 
         def fit(work: Work) -> IVectorExtractor:
             stats = _together([ubm.value.adopt(part.value) for part in parts])
-            return model.clone().fit(stats, ubm.value, start=start and start.value, checkpoint=work.checkpoint(*inputs))
+            return model.clone().fit(
+                stats, ubm.value, start=start.value if start else None, checkpoint=work.checkpoint(*inputs)
+            )
 
         return stages.run(name, IVectorExtractor, fit, *inputs)
 

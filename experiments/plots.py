@@ -1,5 +1,9 @@
-"""The plots of a report, each on a matplotlib axis. They take Scores and a key, or arrays of scores and labels."""
+"""Plots, each on a matplotlib axis. Those of scores take Scores and a key, or arrays of scores and labels."""
 
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,21 +12,27 @@ from scipy.special import expit, ndtri
 from voxbayes.backend.metrics.curve import Curve
 from voxbayes.backend.metrics.evaluation import keyed
 from voxbayes.backend.metrics.measures import Ranking
+from voxbayes.data.formats.files import replacing
+from voxbayes.data.model import check_choice
 
 _POINTS = 1000
 _DET_TICKS = np.array([0.01, 0.1, 1, 5, 20, 50])
 _CLASSES = {"Target": "#1b7837", "Non-target": "#762a83"}
 
 
-def _start(scores: Any, key: Any, axis: Any) -> tuple[list[np.ndarray], Any]:
-    """The sorted scores of each class, and the axis to draw on."""
+def _axis(axis: Any) -> Any:
     if axis is None:
         from matplotlib import pyplot
 
         axis = pyplot.gca()
-    joined = keyed(scores, key)
     axis.grid(alpha=0.3)
-    return Ranking(joined.values, joined.trials.labels).classes, axis
+    return axis
+
+
+def _start(scores: Any, key: Any, axis: Any) -> tuple[list[np.ndarray], Any]:
+    """The sorted scores of each class, and the axis to draw on."""
+    joined = keyed(scores, key)
+    return Ranking(joined.values, joined.trials.labels).classes, _axis(axis)
 
 
 def _share_below(ordered: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -79,7 +89,7 @@ def plot_tippett(scores: Any, key: Any = None, *, axis: Any = None, calibrated: 
 
 
 def plot_bayes_error(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
-    """The normalised cost at every prior: as decided by the scores read as likelihood ratios, and at the best threshold."""
+    """The normalised cost at every prior: with the scores read as likelihood ratios, and at the best threshold."""
     (targets, others), axis = _start(scores, key, axis)
     log_odds, curve = np.linspace(-7, 7, 141), Curve.of_sorted(targets, others)
     priors = expit(log_odds)
@@ -90,3 +100,30 @@ def plot_bayes_error(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
     axis.set(xlabel="Prior log odds", ylabel="Normalised cost", title="Bayes error rate", ylim=(0, 1.25))
     axis.legend()
     return axis
+
+
+def plot_speaker_count(labeler: Any, *, axis: Any = None) -> Any:
+    """A fitted PseudoLabeler's silhouette, and the cosine curve whose elbow DKU read by eye, against the count."""
+    axis, (counts, silhouettes, cosines) = _axis(axis), labeler.curve_.T
+    axis.semilogx(counts, silhouettes, label="Silhouette")
+    axis.semilogx(counts, cosines, label="Cosine to the centroid")
+    axis.axvline(labeler.count_, color="gray", linestyle="--", label=f"{labeler.count_:,} speakers")
+    axis.set(xlabel="Clusters", title="Number of speakers")
+    axis.legend()
+    return axis
+
+
+def render(draw: Callable[[Any], Any], format: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure, file = Figure((5.4, 3.9), dpi=130, layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name in a script that the font lacks
+        figure.savefig(file, format=format, metadata={"Date": None, "Creator": None} if format == "svg" else None)
+    return file.getvalue()
+
+
+def save_plot(path: Path, draw: Callable[[Any], Any]) -> None:
+    check_choice("kind of picture", format := path.suffix.lower().lstrip("."), ("png", "svg", "pdf"))
+    with replacing(path) as temporary:
+        temporary.write_bytes(render(draw, format))

@@ -1,8 +1,6 @@
 """One self-contained HTML page on a system's scores. It holds no script, and all of the user's text is escaped."""
 
 import base64
-import io
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -13,6 +11,7 @@ import voxbayes
 from voxbayes.backend.metrics.evaluation import Evaluation
 from voxbayes.data.formats.files import PathLike, write_text
 from voxbayes.data.scores import Scores
+from voxbayes.experiments import plots
 
 Rows = list[list[str]]
 _WORST = 10
@@ -22,7 +21,8 @@ h1 { font-size: 1.5em; overflow-wrap: anywhere } h2 { font-size: 1.15em; margin-
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: .2em 1.4em .2em 0; border-bottom: 1px solid #ddd; overflow-wrap: anywhere }
 th { border-bottom-color: #555 } p { color: #555; margin: .3em 0 } table + p { margin-top: .8em }
-.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: .5em } img { width: 100% }
+.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: .5em }
+img { width: 100% }
 """
 
 
@@ -30,8 +30,6 @@ def write_report(
     path: PathLike, systems: Mapping[str, Scores], evaluation: Evaluation, tables: Sequence[tuple[str, Rows]] = ()
 ) -> None:
     """The page for the first of these keyed systems, which `evaluation` measures. The others join its DET plot."""
-    from voxbayes.experiments import plots
-
     name, scores = next(iter(systems.items()))
     if (counted := evaluation.protocol.counted(scores.trials)) is not None:
         systems = {label: system.take(counted) for label, system in systems.items()}
@@ -58,8 +56,10 @@ def write_report(
     ]
     write_text(
         path,
-        "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'><meta name='viewport' content='width=device-width'>"
-        "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>"
+        "<meta name='viewport' content='width=device-width'>"
+        "<meta http-equiv='Content-Security-Policy' "
+        "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
         f"<title>{escape(name)}</title><style>{_STYLE}</style></head>\n<body>\n"
         + "\n".join(body)
         + f"\n<p>Written by voxbayes {voxbayes.__version__}.</p></body></html>\n",
@@ -76,13 +76,8 @@ def _table(title: str, rows: Rows) -> str:
 
 
 def _image(title: str, draw: Callable[[Any], Any]) -> str:
-    from matplotlib.figure import Figure
-
-    figure, file = Figure((5.4, 3.9), layout="constrained"), io.BytesIO()
-    draw(figure.subplots())
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name in a script that the font lacks
-        figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    return f"<img alt='{title}' src='data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}'>"
+    encoded = base64.b64encode(plots.render(draw, "svg")).decode()
+    return f"<img alt='{title}' src='data:image/svg+xml;base64,{encoded}'>"
 
 
 def _worst(scores: Scores, target: bool) -> Rows:

@@ -18,7 +18,7 @@ from voxbayes.errors import InputError, about
 
 Built = TypeVar("Built", bound=Model)
 BACKEND_SECTIONS = ("backend", "scorer", "adaptation", "normalization")
-SECTIONS = ("data", "features", "ubm", "ivector", *BACKEND_SECTIONS, "calibration", "evaluation")
+SECTIONS = ("data", "features", "ubm", "ivector", "ladder", *BACKEND_SECTIONS, "fusion", "calibration", "evaluation")
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""One small object of each stored kind. Run as a script, it writes them to fixtures/format-VERSION/, once per version."""
+"""One small object of each stored kind. As a script, it writes fixtures/format-VERSION/, once per version."""
 
 import tempfile
 from pathlib import Path

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -37,7 +36,7 @@ def test_the_stages_one_by_one_equal_the_library(cli, here, corpus, extractor, u
     assert {"eer", "min_dcf", "act_dcf", "cllr", "min_cllr"} <= result["equalized"].keys()
     assert sorted(condition["values"]["gender"] for condition in result["conditions"]) == ["f", "f/m", "m", "m/f"]
     assert "180 recordings, 30 speakers" in cli("info stats.h5").stdout
-    assert not [name for name in os.listdir(here) if name.startswith(".")]
+    assert not list(here.glob(".*"))
 
 
 def test_bad_recordings_are_listed_together_or_skipped(cli, here, corpus, extractor):
@@ -59,7 +58,7 @@ def test_bad_recordings_are_listed_together_or_skipped(cli, here, corpus, extrac
             "text.wav: cannot be decoded",
         ):
             assert part in message
-        assert not [name for name in os.listdir(here) if "out" in name]
+        assert not list(here.glob("*out*"))
     cli("embed extractor.h5 list -o out.h5 --skip-bad")
     assert vb.load("out.h5").ids.tolist() == ["good"]
     assert vb.read_labels("out.skipped.tsv").ids.tolist() == ["gone", "silent", "nan", "text"]

@@ -1,6 +1,5 @@
 """Our HDF5 files and npz: round trips, released versions, damage, limits and failed writes."""
 
-import os
 import resource
 import shutil
 import signal
@@ -180,7 +179,7 @@ def test_a_full_disk_leaves_the_old_file(here, name, room):
     assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
     assert f"{name}: cannot be written" in result.stderr
     assert (here / name).read_text() == "old"
-    assert sorted(os.listdir(here)) == ["in.h5", name]
+    assert sorted(path.name for path in here.iterdir()) == ["in.h5", name]
 
 
 def test_files_open_while_another_process_holds_their_lock(tmp_path):

@@ -94,14 +94,18 @@ def assert_same_scores(first, second):
     np.testing.assert_allclose(vb.read_scores(first).values, vb.read_scores(second).values, atol=1e-3)
 
 
-PIPE = "ivector-subtract-global-mean {0}/mean.vec ark:{1} ark:- | transform-vec {0}/transform.mat ark:- ark:- | ivector-normalize-length ark:- ark:-"
+PIPE = (
+    "ivector-subtract-global-mean {0}/mean.vec ark:{1} ark:- | transform-vec {0}/transform.mat ark:- ark:- | "
+    "ivector-normalize-length ark:- ark:-"
+)
+MODELS = "ivector-mean ark:enroll ark:test.ark ark:models ark,t:counts"
 
 
 @needs_kaldi
 @pytest.mark.parametrize("adapted", [False, True])
 def test_training_adaptation_and_scoring_agree_with_kaldis(here, cli, vectors, adapted):
     kaldi(
-        "ivector-compute-plda ark:spk2utt ark:train.ark plda; ivector-mean ark:enroll ark:test.ark ark:models ark,t:counts",
+        f"ivector-compute-plda ark:spk2utt ark:train.ark plda; {MODELS}",
         here,
     )
     kaldi("ivector-adapt-plda plda ark:unlabeled.ark plda" * adapted or "true", here)
@@ -137,8 +141,8 @@ def test_we_give_kaldis_scores_from_its_recipes_files(here, cli, vectors):
         f"""ivector-mean ark:train.ark mean.vec
         ivector-compute-lda --dim=12 "ark:ivector-subtract-global-mean ark:train.ark ark:-|" ark:utt2spk transform.mat
         {PIPE.format(".", "train.ark")} | ivector-compute-plda ark:spk2utt ark:- plda
-        ivector-mean ark:enroll ark:test.ark ark:models ark,t:counts
-        ivector-plda-scoring --num-utts=ark:counts plda "ark:{PIPE.format(".", "models")}|" "ark:{PIPE.format(".", "test.ark")}|" trials theirs""",
+        {MODELS}; {PIPE.format(".", "models")} > left; {PIPE.format(".", "test.ark")} > right
+        ivector-plda-scoring --num-utts=ark:counts plda ark:left ark:right trials theirs""",
         here,
     )
     cli("convert mean.vec transform.mat plda -o b.h5")
@@ -158,9 +162,11 @@ def test_ivectors_agree_with_kaldis_on_the_same_features(here, cli, utterances, 
     posteriors = "gmm-global-get-post --n=20 --min-post=0.025 k/final.dubm scp:feats.scp ark:post"
     if trained_by == "kaldi":
         kaldi(
-            f"""mkdir k; gmm-global-init-from-feats --num-gauss=16 --num-iters=6 scp:feats.scp k/final.dubm; {posteriors}
+            f"""mkdir k; gmm-global-init-from-feats --num-gauss=16 --num-iters=6 scp:feats.scp k/final.dubm
+            {posteriors}
             ivector-extractor-init --ivector-dim=8 --use-weights=false "gmm-global-to-fgmm k/final.dubm -|" ie
-            ivector-extractor-acc-stats ie scp:feats.scp ark:post acc; ivector-extractor-est --binary=false ie acc k/final.ie""",
+            ivector-extractor-acc-stats ie scp:feats.scp ark:post acc
+            ivector-extractor-est --binary=false ie acc k/final.ie""",
             here,
         )
         cli("convert k/final.dubm k/final.ie -o x.h5")

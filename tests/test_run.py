@@ -64,7 +64,10 @@ def test_only_the_stages_that_changed_are_redone(cli, finished, here):
 
 def test_a_run_from_statistics_holds_out_speakers(cli, here, stats):
     stats.save("stats.h5")
-    assert "8 speakers held out" in cli("run ivector -o out --train stats.h5 --set ivector.rank=20").stderr
+    assert (
+        "evaluation data is 8 speakers held out"
+        in cli("run ivector -o out --train stats.h5 --set ivector.rank=20").stderr
+    )
     tested = {name.split("/")[0] for name in vb.read_trials("out/key.txt").test.ids}
     assert not tested & set(vb.load("out/train.emb.h5").facts["speaker"])
 
@@ -76,7 +79,8 @@ def test_a_run_from_embeddings_with_dev_and_blind_trials(cli, here):
     (here / "blind").write_text("m e0000-00003\nm e0001-00006\n")
     (here / "enroll").write_text("m e0000-00000 e0000-00001\n")
     result = cli(
-        "run ivector -o out --train train.h5 --unlabeled unlabeled.h5 --dev dev.h5 --eval eval.h5 --key blind --enroll enroll"
+        "run ivector -o out --train train.h5 --unlabeled unlabeled.h5 --dev dev.h5",
+        "--eval eval.h5 --key blind --enroll enroll",
     )
     assert "no sessions" in result.stderr
     assert vb.load("out/system.h5").calibration.population_.name == "dev.h5"

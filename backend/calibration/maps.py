@@ -42,6 +42,7 @@ class Logistic(Model):
 
     prior: Prior = 0.5
 
+    @parallel.serial_blas()
     def fit(self, columns: np.ndarray, labels: np.ndarray) -> Self:
         mean, spread = columns.mean(axis=0), columns.std(axis=0)
         spread = np.where(spread > 1e-7 * np.abs(mean), spread, np.inf)  # a constant column gets no weight
@@ -55,12 +56,18 @@ class Logistic(Model):
                 odds, weight, goal = line @ x, stride * weights.take(kinds), goals.take(kinds)
                 loss = softplus(odds)
                 chance = np.exp(odds - loss)
-                return weight @ (loss - goal * odds), x @ (weight * (chance - goal)), (x * (weight * chance * (1 - chance))) @ x.T
+                return (
+                    weight @ (loss - goal * odds),
+                    x @ (weight * (chance - goal)),
+                    (x * (weight * chance * (1 - chance))) @ x.T,
+                )
 
             return parallel.total(block, parallel.blocks(len(labels[::stride]), 1 << 15))
 
         line = np.zeros(len(mean) + 1)
-        if (stride := int(counts.min()) // 500 | 1) > 1 and 0 < labels[::stride].mean() < 1:  # a sample gives a near start
+        if (stride := int(counts.min()) // 500 | 1) > 1 and 0 < labels[
+            ::stride
+        ].mean() < 1:  # a sample gives a near start
             line = _newton(partial(derivatives, stride=stride), line)
         line = _newton(partial(derivatives, stride=1), line)
         self.weights_ = line[:-1] / spread

@@ -14,6 +14,7 @@ from voxbayes.errors import InputError
 
 _SAMPLE = 4000  # vectors whose silhouettes stand for all
 _STEP = 1.06  # between the numbers of speakers that are tried
+_TOLERANCE = 0.04
 _REFINEMENTS = 3
 
 
@@ -21,14 +22,15 @@ _REFINEMENTS = 3
 class SpeakerClustering(Model):
     """Ward's method on a nearest-neighbour graph of the centred unit vectors, or k-means.
 
-    Unless `speakers` is given, it is the smallest count whose mean silhouette along Ward's hierarchy is within one
-    standard error of the best: a speaker's sessions form clusters too, and should not be counted.
+    Unless `speakers` is given, it is the smallest count whose mean silhouette along Ward's hierarchy is within 4%
+    of the best: a speaker's sessions form clusters too, and should not be counted.
     """
 
     speakers: Count | None = None
     method: Literal["graph", "kmeans"] = "graph"
     seed: Natural = 0
 
+    @parallel.serial_blas()
     def fit(self, data: Any) -> Self:
         """Sets `labels_` and `silhouette_`; and `curve_`, with rows of count, silhouette and cosine to the centroid."""
         vectors = as_embeddings(data).vectors
@@ -36,7 +38,7 @@ class SpeakerClustering(Model):
             raise InputError(
                 f"{len(vectors)} vectors are too few to cluster into {self.speakers or 'several'} speakers."
             )
-        points = unit_rows(vectors - vectors.mean(axis=0, dtype=np.float64).astype(np.float32))
+        points = _on_sphere(vectors)
         sample = np.random.default_rng(self.seed).permutation(len(points))[:_SAMPLE]
         tree = ward_tree(points)
         self.curve_, estimate = _search(points, tree, sample)
@@ -62,6 +64,15 @@ def chance_silhouette(vectors: np.ndarray, speakers: int) -> float:
     """The silhouette of so many clusters in vectors of the same spread that have no speakers in common."""
     components = (vectors - vectors.mean(axis=0)) @ linalg.spectrum(linalg.covariance(vectors))[1]
     return SpeakerClustering(speakers).fit(np.random.default_rng(0).permuted(components, axis=0)).silhouette_
+
+
+def centroid_cosines(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    points = _on_sphere(vectors)
+    return np.einsum("nd,nd->n", points, unit_rows(_sums(points, labels)[0])[labels])
+
+
+def _on_sphere(vectors: np.ndarray) -> np.ndarray:
+    return unit_rows(vectors - vectors.mean(axis=0, dtype=np.float64).astype(np.float32))
 
 
 def _sums(points: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,6 +106,5 @@ def _search(points: np.ndarray, tree: Tree, sample: np.ndarray) -> tuple[np.ndar
     counts = np.unique(np.exp(np.arange(np.log(2), np.log(len(points) / 2) + 1e-9, np.log(_STEP))).round().astype(int))
     results = parallel.run(lambda count: _silhouettes(points, tree.cut(count), sample), counts)
     silhouettes = np.array([values.mean() for values, _ in results])
-    error = results[silhouettes.argmax()][0].std() / np.sqrt(len(sample))
-    estimate = int(counts[np.argmax(silhouettes >= silhouettes.max() - error)])
+    estimate = int(counts[np.argmax(silhouettes >= silhouettes.max() - _TOLERANCE * abs(silhouettes.max()))])
     return np.column_stack([counts, silhouettes, [cosine for _, cosine in results]]), estimate

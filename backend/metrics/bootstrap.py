@@ -61,7 +61,7 @@ def can_resample(key: Trials) -> bool:
 def resample(
     measure: Callable[[np.ndarray], dict[str, float]], speakers: Speakers, labels: np.ndarray, replicates: int
 ) -> Resampled:
-    """A trial's weight is the product of how often each of its speakers was drawn. The draws depend on the key alone."""
+    """A trial's weight is the product of how often its speakers were drawn. The draws depend on the key alone."""
     if (count := target_speakers(speakers, labels)) < LEAST_SPEAKERS:
         raise InputError(f"intervals need target trials from {LEAST_SPEAKERS} speakers or more, not {count}.")
     second = np.where(speakers.enroll == speakers.test, speakers.count, speakers.test)  # one speaker is drawn once

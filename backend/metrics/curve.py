@@ -52,7 +52,9 @@ class Curve:
         firsts = np.flatnonzero(np.r_[True, targets[1:] != targets[:-1]])
         cuts, masses = targets[firsts], np.zeros(2 * len(firsts) + 1)
         masses[1::2] = np.diff(firsts, append=len(targets))
-        edges = np.column_stack(parallel.run(lambda side: np.searchsorted(nontargets, cuts, side), ("left", "right")))
+        edges = np.column_stack(
+            parallel.run(lambda right: nontargets.searchsorted(cuts, "right" if right else "left"), (False, True))
+        )
         return cls(cuts, masses, np.diff(edges.ravel(), prepend=0, append=len(nontargets)).astype(np.float64))
 
     @classmethod

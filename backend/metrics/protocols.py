@@ -73,7 +73,9 @@ def choose(
             raise InputError(f"a target prior lies between 0 and 1, but the priors are {some(priors)}.")
         protocol = replace(protocol, primary=priors, also=())
     if by:
-        return replace(protocol, by=tuple(name.lower() for name in ([by] if isinstance(by, str) else by)))
+        names = [name.lower() for name in ([by] if isinstance(by, str) else by)]
+        every = (name for name in trials.conditions if name != "side")
+        return replace(protocol, by=tuple(every if names == ["*"] else names))
     if absent := [name for name in protocol.by if not has_condition(trials, name)]:
         log.warning(f"The key lacks {preset}'s partitions {some(absent)}, so its figures are not the official ones.")
     return replace(protocol, by=tuple(name for name in protocol.by if name not in absent))

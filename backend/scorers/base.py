@@ -42,6 +42,7 @@ class Side:
 class Scorer(Model):
     supervised: ClassVar[bool] = True
 
+    @parallel.serial_blas()
     def fit(self, data: Any, speakers: Any = None) -> Self:
         """Learn from Embeddings, or from an array with one speaker label per row."""
         embeddings = as_embeddings(data, speakers)

@@ -35,7 +35,7 @@ class Factors(NamedTuple):
 def em_step(
     model: Factors, weights: np.ndarray, sums: np.ndarray, second: np.ndarray, minimum_divergence: bool = True
 ) -> tuple[Factors, float]:
-    """One step from each speaker's weight and weighted sum, and Σ weight·xxᵀ. Also the log likelihood per unit weight."""
+    """One step from each speaker's weight and weighted sum, and Σ weight·xxᵀ. Also the mean log likelihood."""
     gains, projection = model.rotated()
     linear, variances = sums @ projection, 1 / (1 + weights[:, None] * gains)
     voices = linear * variances

@@ -36,15 +36,18 @@ def em_step(model: Covariances, stats: SpeakerStats) -> tuple[Covariances, float
     """The next covariances, and the log likelihood of these per vector."""
     psi, basis = linalg.diagonalize(*model)
 
-    def speakers(rows: slice) -> tuple[np.ndarray, np.ndarray, float]:
-        n, u = stats.counts[rows, None], stats.means[rows] @ basis
-        shrink = 1 / (1 + n * psi)  # 1 − g
-        voices, residuals = u * (1 - shrink), u * shrink * np.sqrt(n)
-        between = voices.T @ voices + np.diag(psi * shrink.sum(axis=0))
-        within = residuals.T @ residuals + np.diag(psi * (n * shrink).sum(axis=0))
-        return within, between, (n * u * u * shrink).sum() - np.log(shrink).sum()
+    counts, kind, members = np.unique(stats.counts, return_inverse=True, return_counts=True)
+    rest = 1 / (1 + counts[:, None] * psi)  # 1 − g, for each distinct count
+    gain, scaled_rest = 1 - rest, rest * np.sqrt(counts)[:, None]
 
-    within, between, misfit = parallel.total(speakers, parallel.blocks(len(stats.counts), 512))
+    def speakers(rows: slice) -> tuple[np.ndarray, np.ndarray, float]:
+        u = stats.means[rows] @ basis
+        voices, residuals = u * gain[kind[rows]], u * scaled_rest[kind[rows]]
+        return residuals.T @ residuals, voices.T @ voices, np.vecdot(u, residuals) @ np.sqrt(stats.counts[rows])
+
+    within, between, misfit = parallel.total(speakers, parallel.blocks(len(stats.counts), 768))
+    within, between = within + np.diag(psi * ((members * counts) @ rest)), between + np.diag(psi * (members @ rest))
+    misfit -= members @ np.log(rest).sum(axis=1)
     back, total = model.within @ basis, stats.counts.sum()  # Φ⁻ᵀ = WΦ
     misfit += ((stats.scatter @ basis) * basis).sum()
     log_likelihood = -(misfit / total + np.linalg.slogdet(2 * np.pi * model.within)[1]) / 2

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from voxbayes.errors import InputError
 
 @dataclass(eq=False)
 class Transform(Model):
+    pretrained: ClassVar[bool] = False  # if so, a back end uses it as it is
+
     def fit(self, data: Any, speakers: Any = None) -> Self:
         """Learn from Embeddings, or from an array with one speaker label per row."""
         embeddings = as_embeddings(data, speakers)

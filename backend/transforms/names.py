@@ -37,7 +37,7 @@ def describe_transforms(transforms: Sequence[Transform]) -> str:
         ":".join(
             [
                 names.get(type(step), type(step).__name__),
-                *(f"{value:g}" for value in step.get_params().values() if value),
+                *(f"{value:g}" for value in step.get_params().values() if value and type(step) in names),
             ]
         )
         for step in transforms

@@ -10,6 +10,7 @@ from voxbayes.data.facts import Facts
 from voxbayes.data.formats.audio import refuse_command
 from voxbayes.data.formats.files import PathLike, is_hdf5
 from voxbayes.data.formats.labels import HEADER, SPELLINGS, columns_of, read_labels
+from voxbayes.data.formats.sre16 import Release
 from voxbayes.data.formats.table import first_row, read_keyed_lines, read_table
 from voxbayes.data.ids import AUDIO_SUFFIXES, as_text, locate
 from voxbayes.data.utterances import Utterances
@@ -31,6 +32,8 @@ def read_utterances(path: PathLike, *, channel: str | None = None, run_commands:
     with about(path):
         if (source / "wav.scp").is_file():
             facts = _read_data_directory(source)
+        elif source.is_dir() and (release := Release.find(source)):
+            facts = release.recordings()
         elif source.is_dir():
             facts = _read_tree(source)
         elif source.suffix.lower() in AUDIO_SUFFIXES:

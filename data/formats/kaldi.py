@@ -20,7 +20,7 @@ from voxbayes.errors import InputError
 
 _TOKEN = re.compile(rb"\s*(\S{1,4096})[ \t\r\n]?")
 _TEXT_ARRAY = re.compile(rb"\s*\[([^\]]*)\]")
-_PRECISION = {"F": np.dtype("<f4"), "D": np.dtype("<f8")}
+_PRECISION = {"F": "<f4", "D": "<f8"}
 _CODE_KNOTS = (0, 64, 192, 255)  # the bytes at which a compressed column has its quartiles
 
 

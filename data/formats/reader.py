@@ -16,6 +16,7 @@ from voxbayes.data.formats.corpus import lists_audio, read_utterances
 from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5
 from voxbayes.data.formats.kaldi_models import is_kaldi_model
 from voxbayes.data.formats.labels import read_labels
+from voxbayes.data.formats.sre16 import Release
 from voxbayes.data.formats.trial_lists import Dialect, lists_scores, read_enrollment, read_scores, read_trials
 from voxbayes.data.formats.vectors import read_embeddings
 from voxbayes.data.frames import Frames
@@ -67,7 +68,8 @@ class Reader:
         return self.of_kind(Embeddings, paths)
 
     def trials(self, path: PathLike) -> Trials:
-        return read_trials(path, self.dialect).labelled(*self.tables)
+        trials, release = read_trials(path, self.dialect), Release.find(path)
+        return (release.partitioned(trials) if release else trials).labelled(*self.tables)
 
     def key(self, path: PathLike) -> Trials:
         with about(path):

@@ -72,8 +72,8 @@ def alignment(bench: Bench) -> Iterator[Row]:
         bench.kaldi("gmm-gselect --n=30 dubm ark:feats.$half.ark ark:gselect.$half")
         peer = bench.kaldi("gmm-global-acc-stats --gselect=ark:gselect.$half dubm ark:feats.$half.ark acc.$half")
         seconds = timed(
-            lambda u=ubm, f=frames: em_step(u.mixture, frame_shards(f), f[:999].var(axis=0), full=False, preselect=0)
-        )  # type: ignore[misc]
+            partial(em_step, ubm.mixture, frame_shards(frames), frames.var(axis=0), full=False, preselect=0)
+        )
         yield Row("Diagonal UBM, one EM pass", workload, seconds, None, {"Kaldi": peer})
         peers = {"Kaldi's diagonal alignment alone": bench.kaldi(_ALIGN)}
         for covariance in ("diagonal", "full"):
@@ -101,6 +101,7 @@ def _variability(bench: Bench, components: int, rank: int, count: int, peer_coun
     extractor, embedding = vb.load("extractor.h5"), bench.command("embed extractor.h5 stats.h5 -o emb.h5", repeat=False)
     posterior, sums = Posterior(extractor.subspace, extractor.covariances_), Accumulator(*extractor.loadings_.shape)
 
+    @parallel.serial_blas()
     def e_step() -> None:
         for batch in batches(stats, ubm, extractor.blocks(count)):
             sums.add(posterior, batch)
@@ -136,12 +137,13 @@ def _kaldi_seconds(bench: Bench, extractor: vb.IVectorExtractor, utterances: np.
     parameters = extractor.ubm_.weights_, extractor.means_, extractor.loadings_[:, :, 1:], extractor.covariances_
     kaldi_models.write_extractor("ie", *parameters, binary=True)
     scripts = (
-        "ivector-extractor-acc-stats --num-threads=1 --update-variances=false --compute-auxf=false ie ark:feats.$half.ark ark:post.$half /dev/null",
+        "ivector-extractor-acc-stats --num-threads=1 --update-variances=false --compute-auxf=false "
+        "ie ark:feats.$half.ark ark:post.$half /dev/null",
         "ivector-extract --compute-objf-change=false ie ark:feats.$half.ark ark:post.$half ark:/dev/null",
     )
     seconds = []
-    for part in (utterances[:2], utterances):
+    for part in (utterances[:2], utterances[:2], utterances):  # the first run warms the file cache
         _write_halves(part, extractor.ubm_)
         bench.kaldi(_ALIGN)
         seconds.append([bench.kaldi(script) for script in scripts])
-    return (np.diff(np.array(seconds), axis=0)[0] / (len(utterances) - 2)).tolist()
+    return (np.diff(np.array(seconds), axis=0)[1] / (len(utterances) - 2)).tolist()

@@ -12,8 +12,8 @@ from voxbayes.compute.resources import current
 from voxbayes.data.model import Count, Fraction, Model, NonNegative, Positive
 from voxbayes.errors import InputError
 
-_FULL_SCALE = 32768  # both tools work on 16-bit integers
-_BLOCK = 192  # frames whose spectra stay in a core's cache
+_FULL_SCALE = 32768.0  # both tools work on 16-bit integers
+_BLOCK = 256  # frames whose spectra stay in a core's cache
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Spectral(Model):
         device = current().device
         xp, psf = device.xp, self.convention == "psf"
         length, shift = self._samples(self.frame_ms), self._samples(self.shift_ms)
-        signal = device.put(self._padded(samples, length, shift)) * _FULL_SCALE
+        signal = device.put(self._padded(samples, length, shift))
         window, filters, cosines = map(device.put, self._cached_matrices)
         floor = float(np.finfo(np.float64 if psf else np.float32).eps)
 
@@ -55,7 +55,7 @@ class Spectral(Model):
             part = signal[frames.start * shift : (frames.stop - 1) * shift + length]
             emphasis = 0.0 if psf else float(self.preemphasis)
             power, energy = device.kernels.power_spectra(part, shift, window, self._fft_size, emphasis, not psf)
-            return power @ filters, xp.sum(power, axis=1) / self._fft_size if psf else energy
+            return power @ filters, xp.sum(power, axis=1) / self._fft_size if psf else energy * _FULL_SCALE**2
 
         count = 1 + (signal.shape[0] - length) // shift
         parts = [block(frames) for frames in parallel.blocks(count, _BLOCK * device.tile_scale)]
@@ -99,7 +99,7 @@ class Spectral(Model):
         cosines *= np.sqrt(np.where(order, 2, 1) / self.mels)
         if self.lifter:
             cosines *= 1 + self.lifter / 2 * np.sin(np.pi * order / self.lifter)
-        matrices = windows.get(self.window, np.ones(length)), self._filters(), cosines
+        matrices = _FULL_SCALE * windows.get(self.window, np.ones(length)), self._filters(), cosines
         return tuple(np.ascontiguousarray(matrix, np.float32) for matrix in matrices)
 
     def _filters(self) -> np.ndarray:

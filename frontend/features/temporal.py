@@ -1,5 +1,8 @@
 """Steps across the frames of one recording: deltas and sliding normalisation."""
 
+import operator
+from functools import reduce
+
 import numpy as np
 
 from voxbayes.compute.device import Array
@@ -21,10 +24,8 @@ def add_deltas(frames: Array, order: int, window: int, *, pad_once: bool = True)
     for _ in range(order):
         rows = rows if pad_once else padded(rows, window)
         end = rows.shape[0] - window
-        rows = sum(
-            lag / norm * (rows[window + lag : end + lag, :] - rows[window - lag : end - lag, :])
-            for lag in range(1, window + 1)
-        )
+        rises = (rows[window + lag : end + lag, :] - rows[window - lag : end - lag, :] for lag in range(1, window + 1))
+        rows = reduce(operator.add, (lag / norm * rise for lag, rise in enumerate(rises, 1)))
         margin = (rows.shape[0] - count) // 2
         parts.append(rows[margin : margin + count, :])
     return xp.concat(parts, axis=1)

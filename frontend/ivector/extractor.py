@@ -77,6 +77,7 @@ class IVectorExtractor(Extractor):
         self.means_, self.loadings_ = subspace
         return self
 
+    @parallel.serial_blas()
     def transform(
         self, data: Stats | Utterances, *, work: Work | None = None, skipped: Skipped | None = None
     ) -> Embeddings:

@@ -68,7 +68,11 @@ class Aligner:
         sketchy = floor > 0 and self.components >= _SKETCH_COMPONENTS and device is CPU
         factors = _sketch(mixture.diagonal(), diagonal) if sketchy else [diagonal.T]
         true = mixture.natural(mixture.center) if self.full else diagonal if len(factors) > 1 else diagonal[:0]
-        self.origin, self.true, self.factors = device.put(mixture.center), device.put(true), list(map(device.put, factors))
+        self.origin, self.true, self.factors = (
+            device.put(mixture.center),
+            device.put(true),
+            list(map(device.put, factors)),
+        )
         # Rough logits get a wider beam. Measured on speech, the sketch then misplaces under 0.1% of the posterior mass.
         self.beam = (6.5 if len(true) else 4) - np.log(max(floor, 0.025 if self.full else 0.01)) if floor else np.inf
 
@@ -76,15 +80,22 @@ class Aligner:
         """Σ_t γ_tc, Σ_t γ_tc·v_t and the log likelihood; v is the frame, or its "diagonal" or "full" expansion."""
         xp, kernels, size = self.device.xp, self.device.kernels, frames.shape[1]
         widths = {"first": size, "diagonal": 1 + 2 * size, "full": 1 + size + size * (size + 1) // 2}
-        zeroth, first = (xp.zeros(shape, dtype=xp.float32) for shape in (self.components, (self.components, widths[moments])))
+        zeroth, first = (
+            xp.zeros(shape, dtype=xp.float32) for shape in (self.components, (self.components, widths[moments]))
+        )
         block = max(192, _BLOCK_BYTES // (4 * (self.components + self.true.shape[1]))) * self.device.tile_scale
         log_likelihood = 0.0
         for rows in parallel.blocks(frames.shape[0], block):
             forms = {"first": frames[rows, :], "diagonal": kernels.expand(frames[rows, :], self.origin, False)}
             if self.full or moments == "full":
                 forms["full"] = kernels.expand(forms["first"], self.origin, True)
-            rough, left = reduce(operator.matmul, self.factors, forms["diagonal"]), forms["full" if self.full else "diagonal"]
-            log_likelihood += kernels.add_posteriors(rough, self.beam, self.most, left, self.true, self.floor, forms[moments], zeroth, first)
+            rough, left = (
+                reduce(operator.matmul, self.factors, forms["diagonal"]),
+                forms["full" if self.full else "diagonal"],
+            )
+            log_likelihood += kernels.add_posteriors(
+                rough, self.beam, self.most, left, self.true, self.floor, forms[moments], zeroth, first
+            )
         return self.device.to_host(zeroth), self.device.to_host(first), log_likelihood
 
 
@@ -93,7 +104,9 @@ def _sketch(mixture: Mixture, natural: np.ndarray) -> list[np.ndarray]:
     means, variances, weights = mixture.means - mixture.center, mixture.covariances, mixture.weights
     expected = np.hstack([means, means**2 + variances])  # of [x, x²] in each component
     mean = weights @ expected
-    linear, cross, square = (np.diag(weights @ (variances * part)) for part in (1, 2 * means, 4 * means**2 + 2 * variances))
+    linear, cross, square = (
+        np.diag(weights @ (variances * part)) for part in (1, 2 * means, 4 * means**2 + 2 * variances)
+    )
     spread = ((expected - mean).T * weights) @ (expected - mean) + np.block([[linear, cross], [cross, square]])
     slopes = natural[:, 1:] - weights @ natural[:, 1:]
     errors, basis = linalg.diagonalize(spread, spread @ (slopes.T @ slopes / len(slopes)) @ spread)

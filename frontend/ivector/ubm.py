@@ -42,6 +42,7 @@ class UBM(Model):
     features: Features | None = None  # by default, the preset for the audio's sample rate
     seed: Natural = 0
 
+    @parallel.serial_blas()
     def fit(
         self, data: Utterances | np.ndarray, *, checkpoint: Checkpoint | None = None, skipped: Skipped | None = None
     ) -> Self:
@@ -102,6 +103,7 @@ class UBM(Model):
         frames = _checked(frames, self.mixture.means.shape[1])
         return Aligner(self.mixture, self.preselect, 0).sums(current().device.put(frames))[2] / len(frames)
 
+    @parallel.serial_blas()
     def transform(
         self,
         data: Utterances | Sequence[np.ndarray],
@@ -121,7 +123,7 @@ class UBM(Model):
         return Stats(zeroth, first, ubm=self.to_node())
 
     def adopt(self, stats: Stats) -> Stats:
-        """Statistics as this UBM's. Those that name no UBM are checked against it, and un-whitened if they need that."""
+        """Statistics as this UBM's. Those that name no UBM are checked against it, and un-whitened if need be."""
         if stats.first.row_shape != self.mixture.means.shape:
             raise InputError(
                 f"the statistics have (components, features) = {stats.first.row_shape}, "

@@ -27,9 +27,7 @@ def em_step(
         aligner = Aligner(mixture, preselect, _TRAINING_FLOOR)
 
         def one(frames: np.ndarray) -> tuple[np.ndarray]:
-            _, sums, log_likelihood = aligner.sums(
-                aligner.device.put(frames), "full" if full else "diagonal"
-            )
+            _, sums, log_likelihood = aligner.sums(aligner.device.put(frames), "full" if full else "diagonal")
             return (np.append(sums, np.float64(log_likelihood)),)
 
         return parallel.total(one, shards)[0]

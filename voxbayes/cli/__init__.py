@@ -1,6 +1,6 @@
 """The command line. Commands import the library inside their bodies, so that `--help` answers at once."""
 
-from voxbayes.cli import backend, decisions, files, frontend, recipes  # noqa: F401 - they register their commands
+from voxbayes.cli import backend, decisions, files, frontend, ladder, recipes  # noqa: F401 - they register commands
 from voxbayes.cli.options import app
 
 

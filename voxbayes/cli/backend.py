@@ -78,9 +78,7 @@ def train_backend(
             backend.transform(train), train.facts["speaker"]
         )
         for name, model in (("Subspace PLDA", backend.scorer_), ("Joint Bayesian", joint)):
-            show(
-                f"{name}, log likelihood per vector by iteration: {' '.join(f'{value:.3f}' for value in model.log_likelihoods_)}"
-            )
+            show(f"{name}, EM log likelihoods: {' '.join(f'{value:.3f}' for value in model.log_likelihoods_)}")
 
 
 @command("score", *VECTORS, *LISTS, *HEAVY)

@@ -51,7 +51,7 @@ def evaluate(
     from voxbayes.backend.metrics.evaluation import aligned
     from voxbayes.cli.terminal import show
 
-    trials, systems = _with_models(read, read.key(key), enroll), {}
+    trials, systems = _with_models(read, read.key(key), enroll), dict[str, Any]()
     for path in filter(None, (scores, against)):
         with about(path):
             joined = read.scores(path).on(trials)

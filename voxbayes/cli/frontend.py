@@ -76,7 +76,7 @@ def train_ivector(
 def embed(
     read: "Reader",
     extractor: Annotated[Path, argument("EXTRACTOR", "An extractor, or a system that holds one.")],
-    data: Annotated[list[Path], argument("DATA...", "Audio or statistics.")],
+    data: Annotated[list[Path], argument("DATA...", "Audio or statistics; for a ladder network, embeddings.")],
     output: Output,
     skip_bad: SkipBad = False,
 ) -> None:

@@ -26,9 +26,7 @@ def demo(
     with tempfile.TemporaryDirectory() as scratch:
         results = run_demo(output or scratch)
     names, first = ("eer", "min_dcf(0.01)", "min_cllr"), next(iter(results.values()))
-    show(
-        f"Simulated voices, not real speech: {TRAIN_SPEAKERS} for training and {EVAL_SPEAKERS} others for these trials.\n"
-    )
+    show(f"Simulated voices, not real speech: {TRAIN_SPEAKERS} for training and {EVAL_SPEAKERS} for these trials.\n")
     show_table(
         [["Scorer", *map(first.title, names)], *([name, *map(result.cell, names)] for name, result in results.items())]
     )
@@ -67,5 +65,4 @@ def run(
     )
     settings.update("data", **{name: str(path.absolute()) for name, path in files.items() if path})
     settings.update("data", **({"allow_shared_speakers": True} if allow_shared else {}))
-    result = vb.run_recipe(settings, output, read, skip_bad=skip_bad)
-    show(result.evaluation or f"The trials have no labels, so nothing is measured; see {output / 'scores.txt'}.")
+    show(vb.run_recipe(settings, output, read, skip_bad=skip_bad))

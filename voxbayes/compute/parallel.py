@@ -94,7 +94,10 @@ def _blas_libraries(with_scipy: bool) -> ThreadpoolController:
 
 
 class _SerialBlas:
-    """The thread limit is process-wide: the first holder sets it and the last one lifts it."""
+    """Holds BLAS to one thread. The limit is process-wide: the first holder sets it and the last one lifts it.
+
+    Hold it between parallel steps too: after one threaded call, BLAS's idle threads spin and take the pool's cores.
+    """
 
     def __init__(self) -> None:
         self.lock, self.limits = threading.Lock(), ExitStack()

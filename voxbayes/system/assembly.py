@@ -33,18 +33,21 @@ def assemble(parts: Sequence[Any], features: Features | None = None, *, length_n
 
     Transforms apply in the order given, except that a lone mean comes before a lone matrix, as in Kaldi's recipes.
     """
+    if len(parts) == 1 and isinstance(parts[0], Extractor) and not features:
+        return parts[0]
     rest = list(parts)
 
     def pick(kind: type) -> list[Any]:
         found = [part for part in rest if isinstance(part, kind)]
         rest[:] = [part for part in rest if not isinstance(part, kind)]
-        if len(found) > 1 and kind not in (Transform, Record):
+        if len(found) > 1 and kind not in (Transform, Record, Backend):
             raise InputError(f"there are {len(found)} files of the kind {kind.__name__}. Give one.")
         return found
 
-    transforms, records = pick(Transform), pick(Record)
-    ubm, extractor, scorer, backend, calibration, system = (
-        next(iter(pick(kind)), None) for kind in (UBM, Extractor, Scorer, Backend, Calibration, System)
+    transforms, records, backends = pick(Transform), pick(Record), pick(Backend)
+    backend: Any = backends if len(backends) > 1 else next(iter(backends), None)
+    ubm, extractor, scorer, calibration, system = (
+        next(iter(pick(kind)), None) for kind in (UBM, Extractor, Scorer, Calibration, System)
     )
     if rest:
         if len(parts) > 1 or features:
@@ -70,7 +73,7 @@ def assemble(parts: Sequence[Any], features: Features | None = None, *, length_n
         backend = _backend(transforms, scorer, getattr(extractor, "rank", None), length_norm)
     if system:
         return System(extractor or system.extractor, backend or system.backend, calibration or system.calibration)
-    if len(found := [part for part in (extractor, backend, calibration) if part]) == 1:
+    if len(found := [part for part in (extractor, backend, calibration) if part]) == 1 and len(backends) < 2:
         return found[0]
     if backend is None:
         raise InputError("a system needs a back end between its extractor and its calibration.")
@@ -113,5 +116,6 @@ def _backend(transforms: list[Any], scorer: Scorer | None, dim: int | None, leng
 def _check_size(model: Any, size: int) -> None:
     if model.n_features_in_ != size:
         raise InputError(
-            f"the {type(model).__name__} takes {model.n_features_in_} dimensions, but would get {size}. Check the files and their order."
+            f"the {type(model).__name__} takes {model.n_features_in_} dimensions, but would get {size}. "
+            "Check the files and their order."
         )

@@ -10,7 +10,7 @@ from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.scorers.bilinear import Cosine
 from voxbayes.backend.scorers.gaussian import GaussianScorer, KaldiPLDA
 from voxbayes.backend.transforms.length import LengthNorm
-from voxbayes.backend.transforms.linear import Center
+from voxbayes.backend.transforms.linear import Affine, Center
 from voxbayes.compute import linalg
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.formats import kaldi, kaldi_models, sidekit, trial_lists
@@ -66,58 +66,58 @@ def export(item: Any, path: PathLike, to: str | None = None, *, text: bool = Fal
         )
 
 
-def _to_kaldi(model: Any, folder: Path, *, binary: bool) -> None:
+def _to_kaldi(model: Any, path: Path, *, binary: bool) -> None:
+    """A UBM is one file; anything else is a folder of them."""
     if isinstance(model, UBM):
-        kaldi_models.write_gmm(folder, *model.mixture, binary=binary)
-        return
-    extractor, backend = (
-        (model.extractor, model.backend)
-        if isinstance(model, System)
-        else (None, model)
-        if isinstance(model, Backend)
-        else (model, None)
-    )
-    if extractor and not (isinstance(extractor, IVectorExtractor) and extractor.ubm_):
-        raise InputError("Kaldi takes an i-vector extractor with its UBM, and this is not one.")
-    steps, added = backend and _kaldi_steps(backend), 0
-    if extractor:
-        ubm = extractor.ubm_
-        kaldi_models.write_gmm(
-            folder / ("final.ubm" if ubm.mixture.full else "final.dubm"), *ubm.mixture, binary=binary
+        kaldi_models.write_gmm(path, *model.mixture, binary=binary)
+    elif isinstance(model, IVectorExtractor):
+        _extractor_to_kaldi(model, path, binary)
+    else:
+        extractor, backend = (model.extractor, model.backend) if isinstance(model, System) else (None, model)
+        steps = _kaldi_steps(backend)  # refuses before anything is written
+        _backend_to_kaldi(
+            backend, steps, _extractor_to_kaldi(extractor, path, binary) if extractor else 0, path, binary
         )
-        parameters = ubm.weights_, extractor.means_, extractor.loadings_, extractor.covariances_
-        if added := kaldi_models.write_extractor(folder / "final.ie", *parameters, binary=binary):
-            log.info(
-                "Kaldi's i-vectors will be ours with a zero in front, because it keeps the means in that dimension."
-            )
-        if ubm.features_ and ubm.features_.normalization == "channel":
-            log.warning(
-                "Kaldi cannot compute these features. To use the extractor there, train with features.preset=kaldi-16k."
-            )
-    if not backend:
-        return
-    mean, matrix, normalized = steps
+        if backend.normalization_ or getattr(model, "calibration", None):
+            log.warning("Kaldi's files hold no score normalisation and no calibration, so they give the raw scores.")
+
+
+def _extractor_to_kaldi(extractor: Any, folder: Path, binary: bool) -> int:
+    if not (isinstance(extractor, IVectorExtractor) and (ubm := extractor.ubm_)):
+        raise InputError("Kaldi takes an i-vector extractor with its UBM, and this is not one.")
+    kaldi_models.write_gmm(folder / ("final.ubm" if ubm.mixture.full else "final.dubm"), *ubm.mixture, binary=binary)
+    parameters = ubm.weights_, extractor.means_, extractor.loadings_, extractor.covariances_
+    if added := kaldi_models.write_extractor(folder / "final.ie", *parameters, binary=binary):
+        log.info("Kaldi's i-vectors will be ours with a zero in front, because it keeps the means in that dimension.")
+    if ubm.features_ and ubm.features_.normalization == "channel":
+        log.warning("Kaldi cannot compute these features. To use them there, train with features.preset=kaldi-16k.")
+    return added
+
+
+def _backend_to_kaldi(
+    backend: Backend, steps: tuple[np.ndarray, np.ndarray, bool], added: int, folder: Path, binary: bool
+) -> None:
+    (mean, matrix, normalized), scorer = steps, backend.scorer_
     kaldi_models.write_array(folder / "mean.vec", np.pad(mean, (added, 0)), binary=binary)
     kaldi_models.write_array(folder / "transform.mat", np.pad(matrix.T, ((0, 0), (added, 0))), binary=binary)
-    pipe, scorer = "ivector-subtract-global-mean mean.vec | transform-vec transform.mat", backend.scorer_
+    programs = ["ivector-subtract-global-mean mean.vec", "transform-vec transform.mat"]
     if isinstance(scorer, GaussianScorer):
         kaldi_models.write_plda(folder / "plda", scorer.mean_, *scorer.covariances, binary=binary)
-        rescaled = str(isinstance(scorer, KaldiPLDA)).lower()
-        log.info(
-            f"In Kaldi: {pipe}{' | ivector-normalize-length' * normalized}, then ivector-plda-scoring --normalize-length={rescaled} plda"
-        )
+        programs += ["ivector-normalize-length"] * normalized
+        programs.append(f"ivector-plda-scoring --normalize-length={str(isinstance(scorer, KaldiPLDA)).lower()} plda")
     else:
-        log.info(f"In Kaldi: {pipe} | ivector-normalize-length --scaleup=false, then ivector-compute-dot-products")
-    if backend.normalization_ or getattr(model, "calibration", None):
-        log.warning("Kaldi's files hold no score normalisation and no calibration, so they give the raw scores.")
+        programs += ["ivector-normalize-length --scaleup=false", "ivector-compute-dot-products"]
+    log.info(f"In Kaldi, apply in turn: {'; '.join(programs)}.")
 
 
-def _kaldi_steps(backend: Backend) -> tuple[np.ndarray, np.ndarray, bool]:
+def _kaldi_steps(backend: Any) -> tuple[np.ndarray, np.ndarray, bool]:
     """The transforms as one mean, one (D + 1, d) affine map, and whether length normalisation follows."""
-    steps = list(backend.transforms_)
+    steps: list[Any] = list(backend.transforms_) if isinstance(backend, Backend) else [None]
     if normalized := bool(steps) and isinstance(steps[-1], LengthNorm):
         steps.pop()
-    if any(isinstance(step, LengthNorm) for step in steps) or not isinstance(backend.scorer_, GaussianScorer | Cosine):
+    if not all(isinstance(step, Center | Affine) for step in steps) or not isinstance(
+        backend.scorer_, GaussianScorer | Cosine
+    ):
         raise InputError("Kaldi takes linear transforms, then length normalisation, then a Gaussian scorer or cosine.")
     mean = steps.pop(0).mean_ if steps and isinstance(steps[0], Center) else np.zeros(backend.n_features_in_)
     images = np.eye(len(mean) + 1, len(mean))  # of the unit vectors, and of the origin

@@ -24,22 +24,31 @@ from voxbayes.system.verdict import Verdict
 
 @dataclass(eq=False)
 class System(Model):
-    """A system without an extractor starts from embeddings; one without a calibration gives raw scores only."""
+    """A system without an extractor starts from embeddings; one without a calibration gives raw scores only.
+
+    Several back ends are fused by the calibration.
+    """
 
     extractor: Extractor | None
-    backend: Backend
+    backend: Backend | Sequence[Backend]
     calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
-        self.backend.require_fitted()
-        if self.extractor and (trained_on := self.backend.extractor_) not in (None, self.extractor.fingerprint):
-            raise InputError(
-                f"the back end was trained on extractor {trained_on}, not on {self.extractor.fingerprint}."
-            )
-        if self.calibration:
-            sources = [scale.source for scale in self.calibration.scales_]
-            if sources not in ([None], [self.backend.fingerprint]):
-                raise InputError("the calibration was trained on other scores than this back end's. Calibrate its own.")
+        extractor = self.extractor and self.extractor.fingerprint
+        for backend in self.backends:
+            backend.require_fitted()
+            if extractor and backend.extractor_ not in (None, extractor):
+                raise InputError(f"the back end was trained on extractor {backend.extractor_}, not on {extractor}.")
+        sources = [scale.source for scale in self.calibration.scales_] if self.calibration else [None]
+        if len(sources) != len(self.backends) or set(sources) - {
+            None,
+            *(backend.fingerprint for backend in self.backends),
+        }:
+            raise InputError("the calibration was trained on other scores than this system's. Calibrate its own.")
+
+    @property
+    def backends(self) -> list[Backend]:
+        return [self.backend] if isinstance(self.backend, Backend) else list(self.backend)
 
     def embed(self, data: Any) -> Embeddings:
         if isinstance(data, Embeddings):
@@ -50,8 +59,9 @@ class System(Model):
 
     def score(self, data: Any, trials: Trials, enrollment: Models | None = None) -> Scores:
         """From audio, statistics or embeddings; as log likelihood ratios if the system is calibrated."""
-        scores = self.backend.score(self.embed(data), trials, enrollment)
-        return self.calibration.apply(scores) if self.calibration else scores
+        embeddings = self.embed(data)
+        scores = [backend.score(embeddings, trials, enrollment) for backend in self.backends]
+        return self.calibration.apply(scores) if self.calibration else scores[0]
 
     def verify(
         self,
@@ -62,33 +72,30 @@ class System(Model):
         channel: str | None = None,
     ) -> Verdict:
         """Compare the audio files of a known speaker with one of an unknown speaker."""
-        paths = [
-            str(Path(path).resolve())
-            for path in ([enroll] if isinstance(enroll, str | Path) else list(enroll)) + [test]
-        ]  # type: ignore[arg-type]
+        known = enroll if isinstance(enroll, Sequence) and not isinstance(enroll, str) else [enroll]
+        paths = [str(Path(path).resolve()) for path in (*known, test)]
         if len(paths) < 2 or len(set(paths)) < len(paths):
             raise InputError("give one or more enrolment recordings and then the test recording, each only once.")
         if p_target is not None and not (self.calibration and 0 < p_target < 1):
             raise InputError("a decision needs a calibrated system, and a target prior between 0 and 1.")
         embeddings = self.embed(Utterances(Facts(paths, path=paths, channel=[channel or ""] * len(paths))))
-        scores = self.backend.score(embeddings, Trials.from_ids(["known"], paths[-1:]), {"known": paths[:-1]})
-        score = float(scores.values[0])
+        trial = Trials.from_ids(["known"], paths[-1:])
+        scores = [backend.score(embeddings, trial, {"known": paths[:-1]}) for backend in self.backends]
+        values = [float(own.values[0]) for own in scores]
         if self.calibration is None:
-            return Verdict(score)
-        llr = float(self.calibration.apply(scores).values[0])
-        durations, scale = embeddings.facts["duration"], self.calibration.scales_[0]
-        warnings = self.calibration.population_.departures(
-            {"enrolment": durations[:-1].sum(), "test": durations[-1]},
-            embeddings.facts["sample_rate"].tolist(),
-            len(paths) - 1,
-        )
-        if not scale.low <= score <= scale.high:
-            warnings.append(f"The score is {score:.4g}; the calibration saw {scale.low:.4g} to {scale.high:.4g}.")
-        population = self.calibration.population_
+            return Verdict(values[0])
+        llr, population = float(self.calibration.apply(scores).values[0]), self.calibration.population_
+        durations, rates = embeddings.facts["duration"], embeddings.facts["sample_rate"].tolist()
+        warnings = population.departures({"enrolment": durations[:-1].sum(), "test": durations[-1]}, rates, len(known))
+        warnings += [
+            f"The score is {value:.4g}; the calibration saw {scale.low:.4g} to {scale.high:.4g}."
+            for value, scale in zip(values, self.calibration.scales_, strict=True)
+            if not scale.low <= value <= scale.high
+        ]
         if llr > np.log(population.nontargets) or llr < -np.log(population.targets):
             warnings.append(
                 f"A ratio beyond 1/{population.targets:,} to {population.nontargets:,} is more than so many "
                 "calibration trials can confirm."
             )
         same = None if p_target is None else llr >= bayes_threshold(p_target)
-        return Verdict(score, llr, str(population), tuple(warnings), p_target, same)
+        return Verdict(values[0], llr, str(population), tuple(warnings), p_target, same)

@@ -38,7 +38,6 @@ class Verdict:
             f"Calibrated on {self.population}",
         ]
         if self.same_speaker is not None:
-            lines.append(
-                f"Decision at a prior of {self.p_target:g}: {'same speaker' if self.same_speaker else 'different speakers'}"
-            )
+            decision = "same speaker" if self.same_speaker else "different speakers"
+            lines.append(f"Decision at a prior of {self.p_target:g}: {decision}")
         return "\n".join([*lines, *(f"Outside the calibration: {warning}" for warning in self.warnings)])

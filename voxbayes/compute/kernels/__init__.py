@@ -1,1 +1,1 @@
-"""The steps that the array API lacks. `cpu` (Numba) and `cuda` (CuPy) define the same functions; `cpu` documents them."""
+"""The steps that the array API lacks. `cpu` (Numba) and `cuda` (CuPy) define the same functions."""

@@ -47,7 +47,9 @@ def expand(frames: np.ndarray, origin: np.ndarray, full: bool) -> np.ndarray:
             squares[i] = x[i] * x[i]
         for i in range(size if full else 0):
             row, scale = squares[i * (i + 1) // 2 :], x[i]
-            for j in range(min((i + 16) // 16 * 16, size, len(row))):  # whole vectors; the next row overwrites the excess
+            for j in range(
+                min((i + 16) // 16 * 16, size, len(row))
+            ):  # whole vectors; the next row overwrites the excess
                 row[j] = scale * x[j]
     return rows
 
@@ -87,7 +89,9 @@ def _near_best(logits: np.ndarray, beam: float, peaks: np.ndarray, found: np.nda
 @kernel
 def _keep_best(logits: np.ndarray, found: np.ndarray, count: int, most: int) -> None:
     """Move the `most` best of the found positions to the front."""
-    for k in range(min(most, count - most)):  # picks the best to the front, or the worst to the back: whichever are fewer
+    for k in range(
+        min(most, count - most)
+    ):  # picks the best to the front, or the worst to the back: whichever are fewer
         sign, (start, stop) = (1, (k, count)) if 2 * most <= count else (-1, (0, count - k))
         pick = start
         for other in range(start + 1, stop):
@@ -108,7 +112,7 @@ def add_posteriors(
     zeroth: np.ndarray,
     first: np.ndarray,
 ) -> float:
-    """Pruned softmax with scatter: zeroth[c] += γ_tc and first[c] += γ_tc·values[t]. Returns the summed log normalisers.
+    """Pruned softmax with scatter: zeroth[c] += γ_tc and first[c] += γ_tc·values[t]. Returns Σ_t ln normaliser.
 
     A frame's candidates are the `most` best rough logits within `beam` of the best. Their true logits are
     left[t] · right[c], or the rough ones if `right` is empty. Posteriors under `floor` are dropped, never a frame's
@@ -255,7 +259,7 @@ def mask_out(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
 
 @kernel
 def keep_largest(block: np.ndarray, offset: int, best: np.ndarray, found: np.ndarray) -> None:
-    """Merge a block of columns, which starts at `offset`, into each row's descending `best` and their columns. CPU only."""
+    """Merge the columns from `offset` on into each row's descending `best` and their columns. CPU only."""
     last = best.shape[1] - 1
     for row in range(len(block)):
         values, columns = best[row], found[row]

@@ -30,7 +30,17 @@ def expand(frames: Array, origin: Array, full: bool) -> Array:
     return xp.concat([xp.ones_like(x[:, :1]), x, _packed_outer(x) if full else x * x], axis=1)
 
 
-def add_posteriors(rough: Array, beam: float, most: int, left: Array, right: Array, floor: float, values: Array, zeroth: Array, first: Array) -> float:
+def add_posteriors(
+    rough: Array,
+    beam: float,
+    most: int,
+    left: Array,
+    right: Array,
+    floor: float,
+    values: Array,
+    zeroth: Array,
+    first: Array,
+) -> float:
     xp, least = array_namespace(rough), rough.max(axis=1, keepdims=True) - beam
     if most < rough.shape[1]:
         least = xp.maximum(least, xp.sort(rough, axis=1)[:, -most, None])

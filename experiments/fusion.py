@@ -1,0 +1,129 @@
+"""Several back ends on the same vectors, each calibrated on the dev trials, and their fusion."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from voxbayes.backend.calibration.calibration import Calibration
+from voxbayes.backend.folds import Dev
+from voxbayes.backend.metrics.evaluation import Evaluation, evaluate, format_measure
+from voxbayes.backend.pipeline import Backend
+from voxbayes.backend.scorers.names import SCORERS
+from voxbayes.backend.transforms.length import LengthNorm
+from voxbayes.backend.transforms.linear import Center
+from voxbayes.data.formats.trial_lists import write_scores
+from voxbayes.data.model import Model, check_choice
+from voxbayes.data.scores import Scores
+from voxbayes.data.work import Work
+from voxbayes.experiments.front import Vectors
+from voxbayes.experiments.stages import Stages, Stamped
+from voxbayes.ladder.model import Ladder
+from voxbayes.system.system import System
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Fusion(Model):
+    """`systems` are scorers' names, or "ladder" for Joint Bayesian on a ladder network's features."""
+
+    systems: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.systems:
+            check_choice("system", name, [*SCORERS, "ladder"])
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A calibrated system, and its dev scores from calibrations that left out each trial's speakers."""
+
+    system: System
+    dev_scores: Scores
+
+
+def train_backend(name: str, backend: Backend, vectors: Vectors, dev: Dev | None, stages: Stages) -> Stamped[Backend]:
+    def fit(work: Work) -> Backend:
+        return backend.clone().fit(
+            vectors.train.value, unlabeled=vectors.unlabeled and vectors.unlabeled.value, dev=dev
+        )
+
+    fitted = stages.run(
+        name, Backend, fit, backend, vectors.train, vectors.unlabeled, vectors.dev, *(dev[1:] if dev else ())
+    )
+    log.info(f"{name}.h5: {fitted.value.summary()}.")
+    return fitted
+
+
+def train_candidates(
+    fusion: Fusion,
+    base: Backend,
+    ladder: Ladder,
+    calibration: Calibration,
+    vectors: Vectors,
+    dev: Dev,
+    stages: Stages,
+    population: str,
+) -> dict[str, Candidate]:
+    """Each system alone, all of them fused and, if there is a ladder network, the others fused."""
+    backends = {}
+    for name in fusion.systems:
+        backend = base.clone(scorer=SCORERS.get(name, SCORERS["jb"])())
+        if name == "ladder":
+            inputs = (ladder, vectors.train, vectors.unlabeled)
+
+            def fit(work: Work, inputs: tuple[Any, ...] = inputs) -> Ladder:
+                unlabeled = vectors.unlabeled and vectors.unlabeled.value
+                return ladder.clone().fit(vectors.train.value, unlabeled=unlabeled, checkpoint=work.checkpoint(*inputs))
+
+            network = stages.run("ladder", Ladder, fit, *inputs).value
+            backend = backend.clone(transforms=[network, *(base.transforms or (Center(), LengthNorm()))])
+        backends[name] = train_backend(f"backend.{name}", backend, vectors, dev, stages).value
+    groups = {name: [name] for name in backends}
+    if "ladder" in backends and len(backends) > 2:
+        groups["fusion-without-ladder"] = [name for name in backends if name != "ladder"]
+    if len(backends) > 1:
+        groups["fusion"] = list(backends)
+    scores = {name: backend.score(*dev) for name, backend in backends.items()}
+
+    def candidate(names: list[str]) -> Candidate:
+        inputs = [scores[name] for name in names]
+        fitted = calibration.clone().fit(inputs, names=names, population=population)
+        members = [backends[name] for name in names]
+        return Candidate(
+            System(vectors.extractor, members if len(members) > 1 else members[0], fitted), fitted.held_out(inputs)
+        )
+
+    return {name: candidate(names) for name, names in groups.items()}
+
+
+def best_on_dev(candidates: dict[str, Candidate]) -> str:
+    return min(candidates, key=lambda name: evaluate(candidates[name].dev_scores).cllr)
+
+
+def report(scores: dict[str, dict[str, Scores]], folder: Path, options: dict[str, Any]) -> list[list[str]]:
+    """Write each set's scores of each system in NIST's format, and return the table of the THU-SPMI paper."""
+    rows = [["Set", "Weighting", "Measure", *next(iter(scores.values()))]]
+    for part, systems in scores.items():
+        for name, own in systems.items():
+            write_scores(folder / "nist" / f"{part}.{name}.tsv", own, "nist")
+        results: list[Evaluation] = [
+            evaluate(own, **options) for own in systems.values() if own.trials.target is not None
+        ]
+        for weighting, metrics in (
+            ("equalized", [r.equalized for r in results]),
+            ("un-equalized", [r.pooled for r in results]),
+        ):
+            for measure in ("eer", "min_cprimary", "act_cprimary") if metrics and all(metrics) else ():
+                rows.append(
+                    [
+                        part,
+                        weighting,
+                        results[0].title(measure),
+                        *(format_measure(measure, getattr(m, measure)) for m in metrics),
+                    ]
+                )
+    return rows

@@ -1,0 +1,1 @@
+"""Learning from unlabelled speech: the ladder network and pseudo-labels."""

@@ -1,0 +1,142 @@
+"""The ladder network as a model over embeddings. Training needs torch; applying it does not."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from voxbayes.backend.chain import Chain
+from voxbayes.backend.drawing import draw_trials, hold_out
+from voxbayes.backend.metrics.curve import Curve
+from voxbayes.backend.scorers.bilinear import Cosine
+from voxbayes.backend.sets import labelled_only, speaker_codes
+from voxbayes.backend.transforms.base import Transform, apply_all
+from voxbayes.backend.transforms.length import unit_rows
+from voxbayes.compute import parallel
+from voxbayes.compute.em import Checkpoint
+from voxbayes.data.embeddings import Embeddings, as_embeddings
+from voxbayes.data.facts import Facts
+from voxbayes.data.model import Count, Fraction, Natural, NonNegative, Positive
+from voxbayes.data.record import Record
+from voxbayes.data.work import Work
+from voxbayes.errors import InputError, about, import_extra
+from voxbayes.frontend.extractor import Extractor
+from voxbayes.ladder.pseudo_labels import PseudoLabeler
+
+log = logging.getLogger(__name__)
+_HELD_OUT_PARTS = 5
+
+
+@dataclass(eq=False)
+class Ladder(Transform, Extractor):
+    """Its features are the last hidden layer of the clean encoder. Once trained, it can lead a Backend's transforms.
+
+    The loss is cross-entropy + `center_cost`·centre loss + `input_cost` and `layer_cost` times the reconstruction
+    costs. `slope` 1 starts the network linear, and 0 with ReLUs. With `pseudo_labels`, the unlabelled vectors'
+    clusters are speakers too.
+    """
+
+    pretrained: ClassVar[bool] = True
+
+    hidden: Sequence[Count] = (384,)
+    slope: Fraction = 1.0
+    noise: NonNegative = 0.5
+    center_cost: NonNegative = 1.0
+    input_cost: NonNegative = 10.0
+    layer_cost: NonNegative = 1.0
+    pseudo_labels: bool = True
+    rate: Positive = 0.001
+    batch: Count = 128
+    epochs: Count = 40
+    patience: Count = 5
+    seed: Natural = 0
+
+    @parallel.serial_blas()
+    def fit(
+        self, data: Any, speakers: Any = None, *, unlabeled: Any = None, checkpoint: Checkpoint | None = None
+    ) -> Self:
+        """Train until the EER of held-out speakers has not improved for `patience` epochs, and keep the best epoch."""
+        import_extra("torch", "neural", "Training a ladder network")
+        from voxbayes.ladder.training import train
+
+        if not self.hidden or self.batch < 4:
+            raise InputError("a ladder network needs at least one hidden layer, and batches of 4 or more.")
+        domains = [labelled_only(as_embeddings(data, speakers))]
+        self.n_features_in_, self.extractor_ = domains[0].dim, domains[0].extractor
+        if unlabeled is not None:
+            with about("unlabeled"):
+                domains.append(self._checked(unlabeled))
+        # Each domain is centred on its own mean; later inputs are taken to be from the last.
+        means = [domain.vectors.mean(axis=0, dtype=np.float64).astype(np.float32) for domain in domains]
+        inputs = [Embeddings(_scaled(d.vectors - mean), d.facts) for d, mean in zip(domains, means, strict=True)]
+        supervised = inputs[:1]
+        if len(domains) > 1 and self.pseudo_labels:
+            labels = PseudoLabeler(seed=self.seed).fit(domains[1], train=domains[0]).labels_
+            supervised.append(labelled_only(Embeddings(inputs[1].vectors, labels)))
+        masks = [hold_out(domain.facts, _HELD_OUT_PARTS) for domain in supervised]
+        rest, tests = (
+            [domain.take(mask == side) for domain, mask in zip(supervised, masks, strict=True)]
+            for side in (False, True)
+        )
+        codes = [speaker_codes(domain) for domain in rest]
+        keys = [draw_trials(test.facts, targets=5000, nontargets=20_000) for test in tests]
+
+        def validate(layers: dict[str, np.ndarray]) -> float:
+            errors = []
+            for test, key in zip(tests, keys, strict=True):
+                features = _encode(layers, test.vectors)
+                scores = Chain([], Cosine()).score(Embeddings(features - features.mean(axis=0), Facts(test.ids)), key)
+                errors.append(Curve.of(scores.values, key.labels).eer())
+            return float(np.mean(errors))
+
+        labelled = np.concatenate([domain.vectors for domain in rest])
+        classes = np.concatenate([codes[0], *(own + codes[0].max() + 1 for own in codes[1:])])
+        everything = np.concatenate([rest[0].vectors, *(domain.vectors for domain in inputs[1:])])
+        layers, self.errors_ = train(self, labelled, classes, everything, validate, checkpoint)
+        self.mean_ = means[-1]
+        vars(self).update({f"{name}_": array for name, array in layers.items()})
+        log.info(
+            f"Ladder network: held-out EER went from {self.errors_[0]:.2%} to {self.errors_.min():.2%} "
+            f"in epoch {self.errors_.argmin()} of {len(self.errors_) - 1}."
+        )
+        return self
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        layers = {name.removesuffix("_"): value for name, value in vars(self).items()}
+        return _encode(layers, _scaled(vectors - self.mean_))
+
+    def transform(self, data: Any, *, work: Work | None = None, skipped: dict[str, str] | None = None) -> Any:
+        """Embeddings give Embeddings, and an array gives an array."""
+        self.require_fitted()
+        features = apply_all([self], self._checked(data).vectors)
+        return (
+            Embeddings(features, data.facts, extractor=self._cached_fingerprint)
+            if isinstance(data, Embeddings)
+            else features
+        )
+
+    @cached_property
+    def _cached_fingerprint(self) -> str:
+        return self.fingerprint
+
+    def _checked(self, data: Any) -> Embeddings:
+        if isinstance(data, Record) and not isinstance(data, Embeddings):
+            raise InputError(f"a ladder network takes embeddings, not {type(data).__name__}. Extract those first.")
+        (embeddings := as_embeddings(data)).check_matches(
+            self.n_features_in_, self.extractor_, "the ladder network's training data"
+        )
+        return embeddings
+
+
+def _scaled(vectors: np.ndarray) -> np.ndarray:
+    return unit_rows(vectors, np.sqrt(vectors.shape[1]))
+
+
+def _encode(layers: dict[str, np.ndarray], h: np.ndarray) -> np.ndarray:
+    for k in range(sum(name.startswith("weight") for name in layers)):
+        h = h @ layers[f"weight{k}"] + layers[f"bias{k}"]
+        h = np.maximum(h, 0) + layers[f"slope{k}"] * np.minimum(h, 0)
+    return h

@@ -1,0 +1,98 @@
+"""Speaker labels for unlabelled vectors, in the steps of the DKU-Tencent system for VoxSRC 2022."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from voxbayes.backend.chain import Chain
+from voxbayes.backend.clustering.speakers import SpeakerClustering, centroid_cosines
+from voxbayes.backend.pipeline import Backend
+from voxbayes.backend.scorers.gaussian import JointBayesian
+from voxbayes.backend.sets import NO_SPEAKER, labelled_only, speaker_codes, speaker_obstacle
+from voxbayes.backend.transforms.length import LengthNorm
+from voxbayes.backend.transforms.linear import Center
+from voxbayes.compute import progress
+from voxbayes.data.embeddings import Embeddings, as_embeddings
+from voxbayes.data.facts import Facts
+from voxbayes.data.ids import as_text
+from voxbayes.data.model import Count, Model, Natural, NonNegative
+from voxbayes.errors import InputError
+
+log = logging.getLogger(__name__)
+_ROUND_SHRINKAGE = 0.75  # high, or a round would only confirm the one before
+
+
+@dataclass(eq=False)
+class PseudoLabeler(Model):
+    """Drop short recordings, estimate the number of speakers, and cluster.
+
+    `purify` also drops vectors over `max_angle` degrees from their centroid, and clusters under `min_size`. Each
+    further round clusters again, in the space of a Joint Bayesian model of the labels so far.
+    """
+
+    speakers: Count | None = None
+    method: Literal["graph", "kmeans"] = "graph"
+    min_duration: NonNegative = 1.0
+    purify: bool = False
+    max_angle: NonNegative = 75
+    min_size: Count = 3
+    rounds: Count = 1
+    seed: Natural = 0
+
+    def fit(self, data: Any, *, backend: Backend | None = None, train: Embeddings | None = None) -> Self:
+        """Sets `labels_`: facts with a `speaker` for every id, which is `-` for those dropped.
+
+        A back end, or labelled vectors to `train` one on, gives a space in which sessions count for less.
+        """
+        embeddings = as_embeddings(data)
+        rows = np.flatnonzero(
+            ~(embeddings.facts.columns.get("duration", np.full(len(embeddings), np.nan)) < self.min_duration)
+        )
+        if not rows.size:
+            raise InputError(f"every recording is shorter than {self.min_duration:g} s.")
+        kept = embeddings.take(rows)
+        if train and not speaker_obstacle(train.vectors, speaker_codes(train)):
+            with progress.quiet():
+                backend = Backend(seed=self.seed).fit(train)
+        points = backend.voices(kept) if backend else kept.vectors
+        for remaining in reversed(range(self.rounds)):
+            found = SpeakerClustering(self.speakers, self.method, self.seed).fit(points)
+            clusters = found.labels_
+            if self.purify:
+                clusters = np.where(
+                    centroid_cosines(points, clusters) >= np.cos(np.radians(self.max_angle)), clusters, -1
+                )
+                clusters = np.where(np.bincount(clusters + 1)[clusters + 1] >= self.min_size, clusters, -1)
+            if clusters.max() < 0:
+                raise InputError("purifying left no cluster. Raise pseudo.max_angle, or lower pseudo.min_size.")
+            names = np.where(
+                clusters >= 0, as_text([f"cluster{k:06d}" for k in range(clusters.max() + 1)])[clusters], NO_SPEAKER
+            )
+            if remaining:
+                scorer = JointBayesian(_ROUND_SHRINKAGE, _ROUND_SHRINKAGE)
+                points = Chain.train(
+                    [Center(), LengthNorm()], scorer, labelled_only(Embeddings(kept.vectors, speaker=names))
+                ).voices(kept.vectors)
+        speakers = np.full(len(embeddings), NO_SPEAKER, object)
+        speakers[rows] = names
+        self.labels_, self.curve_ = Facts(embeddings.ids, speaker=speakers), found.curve_
+        self.count_ = len(set(names) - {NO_SPEAKER})
+        log.info(
+            f"{self.count_:,} pseudo-speakers, of silhouette {found.silhouette_:.2f}. Dropped: "
+            f"{len(embeddings) - len(rows):,} recordings under {self.min_duration:g} s, "
+            f"and {(clusters < 0).sum():,} by purifying."
+        )
+        if not embeddings.facts.known("duration").all() and self.min_duration:
+            log.info("Durations are not known for all recordings, so short ones may remain. Give them with --labels.")
+        return self
+
+    def agreement(self, facts: Facts) -> dict[str, float]:
+        """Purity and normalised mutual information against true speakers, over the recordings that were kept."""
+        from sklearn.metrics.cluster import contingency_matrix, normalized_mutual_info_score
+
+        kept = self.labels_.take(self.labels_["speaker"] != NO_SPEAKER)
+        truth, found = Facts(kept.ids).join(facts).categories("speaker").codes, kept.categories("speaker").codes
+        purity = contingency_matrix(truth, found, sparse=True).max(axis=0).sum() / len(kept)
+        return {"purity": float(purity), "nmi": float(normalized_mutual_info_score(truth, found))}

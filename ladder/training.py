@@ -1,0 +1,116 @@
+"""The ladder network's training loop: repeatable by seed, resumable, and stopped early."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from voxbayes.compute import parallel, progress
+from voxbayes.compute.em import Checkpoint
+from voxbayes.compute.resources import current
+from voxbayes.errors import InputError
+from voxbayes.ladder.network import LadderNetwork
+
+if TYPE_CHECKING:
+    from voxbayes.ladder.model import Ladder
+
+Arrays = dict[str, np.ndarray]
+_NORMALIZING_ROWS = 20_000
+
+
+def train(
+    settings: "Ladder",
+    labelled: np.ndarray,
+    speakers: np.ndarray,
+    everything: np.ndarray,
+    validate: Callable[[Arrays], float],
+    checkpoint: Checkpoint | None,
+) -> tuple[Arrays, np.ndarray]:
+    """The folded layers that `validate` liked best, and its error before training and after each epoch."""
+    device = torch.device(current().device.name)
+    x, y, pool = (torch.as_tensor(array, device=device) for array in (labelled, speakers.astype(np.int64), everything))
+    sizes = [labelled.shape[1], *settings.hidden, int(speakers.max()) + 1]
+    weights = torch.tensor([settings.input_cost, *[settings.layer_cost] * (len(sizes) - 1)], device=device)
+    with _seeded(settings.seed, 0):
+        network = LadderNetwork(sizes, settings.noise, settings.slope).to(device)
+    optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], settings.rate, fused=True)
+
+    def epoch() -> None:
+        steps = parallel.blocks(len(x), settings.batch)
+        order, drawn = torch.randperm(len(x)), torch.randint(len(pool), (len(steps), settings.batch))
+        for rows, others in zip(steps, drawn, strict=True):
+            entropy, spread = network.supervised_costs(x[order[rows]], y[order[rows]])
+            loss = entropy + settings.center_cost * spread
+            if settings.input_cost or settings.layer_cost:
+                loss = loss + weights @ network.reconstruction_costs(pool[others])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        if not loss.isfinite():
+            raise InputError("the ladder network's loss is no longer finite. Lower ladder.rate.")
+
+    best, errors = Arrays(), list[float]()
+    if checkpoint and checkpoint.exists():
+        best, errors = _restore(network, optimizer, checkpoint.load())
+    with progress.task("Ladder network", settings.epochs + 1) as advance:
+        advance(len(errors))
+        while not errors or len(errors) <= min(settings.epochs, int(np.argmin(errors)) + settings.patience):
+            with _seeded(settings.seed, len(errors) + 1):
+                if errors:
+                    epoch()
+                layers = fold(network, pool[:: 1 + len(pool) // _NORMALIZING_ROWS])
+            errors.append(validate(layers))
+            best = layers if np.argmin(errors) == len(errors) - 1 else best
+            if checkpoint:
+                checkpoint.save(_state(network, optimizer, best, errors))
+            advance(1)
+    return best, np.array(errors)
+
+
+@torch.no_grad()
+def fold(network: LadderNetwork, x: torch.Tensor) -> Arrays:
+    """The clean encoder's hidden layers as plain affine maps, with the statistics of `x` in place of a batch's."""
+    arrays = {}
+    for k, (layer, level) in enumerate(zip(network.layers[:-1], network.encode(x, 0)[1:], strict=False)):
+        arrays[f"weight{k}"] = layer.weight * layer.gamma / level.deviation
+        arrays[f"bias{k}"] = layer.gamma * (layer.beta - level.mean / level.deviation)
+        arrays[f"slope{k}"] = layer.slope.clone()
+    return {name: array.cpu().numpy() for name, array in arrays.items()}
+
+
+@contextmanager
+def _seeded(seed: int, epoch: int) -> Iterator[None]:
+    """Each epoch has its own stream, so a resumed run needs none saved. One thread is the fastest at these sizes."""
+    threads = torch.get_num_threads()
+    with torch.random.fork_rng([torch.cuda.current_device()] if current().device.name == "cuda" else []):
+        torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _state(network: LadderNetwork, optimizer: torch.optim.Optimizer, best: Arrays, errors: list[float]) -> Arrays:
+    tensors = {f"network {name}": value for name, value in network.state_dict().items()}
+    for number, moments in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer {number} {name}": value for name, value in moments.items()}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    return arrays | {f"best {name}": array for name, array in best.items()} | {"errors": np.array(errors)}
+
+
+def _restore(network: LadderNetwork, optimizer: torch.optim.Optimizer, saved: Arrays) -> tuple[Arrays, list[float]]:
+    def part(prefix: str) -> Arrays:
+        return {
+            name.removeprefix(f"{prefix} "): array for name, array in saved.items() if name.startswith(f"{prefix} ")
+        }
+
+    network.load_state_dict({name: torch.as_tensor(array) for name, array in part("network").items()})
+    state = optimizer.state_dict()
+    for key, array in part("optimizer").items():
+        number, name = key.split()
+        state["state"].setdefault(int(number), {})[name] = torch.as_tensor(array)
+    optimizer.load_state_dict(state)
+    return part("best"), saved["errors"].tolist()
