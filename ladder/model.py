@@ -41,12 +41,12 @@ class Ladder(Transform, Extractor):
 
     pretrained: ClassVar[bool] = True
 
-    hidden: Sequence[Count] = (384,)
+    hidden: Sequence[Count] | None = None  # by default, one layer as wide as the input
     slope: Fraction = 1.0
-    noise: NonNegative = 0.5
-    center_cost: NonNegative = 1.0
-    input_cost: NonNegative = 10.0
-    layer_cost: NonNegative = 1.0
+    noise: NonNegative = 0.3
+    center_cost: NonNegative = 0.1
+    input_cost: NonNegative = 100.0
+    layer_cost: NonNegative = 10.0
     pseudo_labels: bool = True
     rate: Positive = 0.001
     batch: Count = 128
@@ -62,8 +62,8 @@ class Ladder(Transform, Extractor):
         import_extra("torch", "neural", "Training a ladder network")
         from voxbayes.ladder.training import train
 
-        if not self.hidden or self.batch < 4:
-            raise InputError("a ladder network needs at least one hidden layer, and batches of 4 or more.")
+        if self.batch < 4:
+            raise InputError("a ladder network needs batches of 4 or more, for its batch statistics.")
         domains = [labelled_only(as_embeddings(data, speakers))]
         self.n_features_in_, self.extractor_ = domains[0].dim, domains[0].extractor
         if unlabeled is not None:
@@ -87,7 +87,7 @@ class Ladder(Transform, Extractor):
         def validate(layers: dict[str, np.ndarray]) -> float:
             errors = []
             for test, key in zip(tests, keys, strict=True):
-                features = _encode(layers, test.vectors)
+                features = encode_folded(layers, test.vectors)
                 scores = Chain([], Cosine()).score(Embeddings(features - features.mean(axis=0), Facts(test.ids)), key)
                 errors.append(Curve.of(scores.values, key.labels).eer())
             return float(np.mean(errors))
@@ -106,7 +106,7 @@ class Ladder(Transform, Extractor):
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
         layers = {name.removesuffix("_"): value for name, value in vars(self).items()}
-        return _encode(layers, _scaled(vectors - self.mean_))
+        return encode_folded(layers, _scaled(vectors - self.mean_))
 
     def transform(self, data: Any, *, work: Work | None = None, skipped: dict[str, str] | None = None) -> Any:
         """Embeddings give Embeddings, and an array gives an array."""
@@ -135,7 +135,7 @@ def _scaled(vectors: np.ndarray) -> np.ndarray:
     return unit_rows(vectors, np.sqrt(vectors.shape[1]))
 
 
-def _encode(layers: dict[str, np.ndarray], h: np.ndarray) -> np.ndarray:
+def encode_folded(layers: dict[str, np.ndarray], h: np.ndarray) -> np.ndarray:
     for k in range(sum(name.startswith("weight") for name in layers)):
         h = h @ layers[f"weight{k}"] + layers[f"bias{k}"]
         h = np.maximum(h, 0) + layers[f"slope{k}"] * np.minimum(h, 0)

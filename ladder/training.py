@@ -31,8 +31,8 @@ def train(
     """The folded layers that `validate` liked best, and its error before training and after each epoch."""
     device = torch.device(current().device.name)
     x, y, pool = (torch.as_tensor(array, device=device) for array in (labelled, speakers.astype(np.int64), everything))
-    sizes = [labelled.shape[1], *settings.hidden, int(speakers.max()) + 1]
-    weights = torch.tensor([settings.input_cost, *[settings.layer_cost] * (len(sizes) - 1)], device=device)
+    sizes = [labelled.shape[1], *(settings.hidden or labelled.shape[1:]), int(speakers.max()) + 1]
+    weights = torch.tensor([settings.input_cost, *[settings.layer_cost] * (len(sizes) - 1)]).to(x)
     with _seeded(settings.seed, 0):
         network = LadderNetwork(sizes, settings.noise, settings.slope).to(device)
     optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], settings.rate, fused=True)

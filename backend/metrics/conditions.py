@@ -1,5 +1,6 @@
 """What is known of each trial besides its score: its conditions and its speakers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -37,7 +38,7 @@ def _names(trials: Trials) -> list[str]:
 def condition(trials: Trials, name: str) -> Categories:
     """A column of the key; `enroll.NAME` or `test.NAME` for one side's fact; or a fact of both sides, such as f/m."""
     if name in trials.conditions:
-        return trials.conditions[name]
+        return _tidied(trials.conditions[name])
     if not has_condition(trials, name):
         known = some(name for name in _names(trials) if not name.startswith(("enroll.", "test.")))
         raise InputError(f"the trials have no column {name!r}, only: {known or 'none'}. Join it with --labels.")
@@ -48,10 +49,20 @@ def condition(trials: Trials, name: str) -> Categories:
     for own, facts, rows in (("enroll", trials.enroll, trials.i), ("test", trials.test, trials.j)):
         if side in ("", own) and fact in facts:
             values = facts[fact] if facts[fact].dtype == object else np.char.mod("%g", facts[fact])
-            parts.append(categorize(as_text(values)).take(rows))
+            parts.append(_tidied(categorize(as_text(values))).take(rows))
     codes, combinations = _combine(parts)
     merged = categorize(as_text(["/".join(dict.fromkeys(values)) for values in combinations]))
     return merged.take(codes)
+
+
+def _tidied(column: Categories) -> Categories:
+    """One value for all its spellings: Child and child, or 3 and 3.0."""
+    spellings: dict[str, str] = {}
+    plain = (
+        f"{float(level):.12g}" if re.fullmatch(r"\d+\.\d*|\d(\.\d+)?E[-+]\d+", level) else level
+        for level in column.levels
+    )
+    return categorize(as_text([spellings.setdefault(level.casefold(), level) for level in plain])).take(column.codes)
 
 
 def partitions(trials: Trials, by: Sequence[str]) -> tuple[np.ndarray, list[tuple[str, ...]]]:

@@ -104,6 +104,10 @@ def read_table(
         delimiter = _delimiter(sample, least, header)
         first = _split(sample[0], delimiter)
         has_header = sum(_header_name(cell) in header for cell in first) >= 2 or _header_name(first[0]) in first_cell
+        if not has_header:
+            for row, line in enumerate(sample[:10]):
+                if len({_header_name(cell) for cell in _split(line, delimiter)} & set(header)) >= 2:
+                    raise Table(source, []).error(row, "the header stands here. Remove the title or notes above it.")
         if ragged and not has_header:
             return _read_ragged(source, delimiter)
         columns = _parse(source, delimiter, len(first))

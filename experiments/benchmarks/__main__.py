@@ -15,7 +15,16 @@ from voxbayes.experiments.benchmarks.harness import Bench
 _ON_GPU = [front.mfcc, front.alignment, front.variability, back.scoring, back.normalization]
 STAGES = {
     stage.__name__: stage
-    for stage in (whole.system, *_ON_GPU, back.training, back.metrics, back.calibration, whole.growth, whole.large)
+    for stage in (
+        whole.system,
+        *_ON_GPU,
+        back.training,
+        back.metrics,
+        back.calibration,
+        whole.growth,
+        whole.large,
+        whole.clustering,
+    )
 }
 
 

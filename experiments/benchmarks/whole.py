@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import normalized_mutual_info_score
 
 import voxbayes as vb
 from voxbayes.experiments.benchmarks.back import sample_vectors
@@ -79,3 +80,21 @@ def large(bench: Bench) -> Iterator[Row]:
         ("All metrics", "eval scores --key key"),
     ):
         yield Row(stage, f"{len(i):,} trials, as text", None, bench.command(line, repeat=False))
+
+
+def clustering(bench: Bench) -> Iterator[Row]:
+    for count in (5_000, 200_000):
+        (data := sample_vectors(count, count // 40, 256, noise=1.3)).take(
+            np.random.default_rng(0).permutation(count)
+        ).save("unlabeled.h5")
+        run = bench.command("pseudo-label unlabeled.h5 -o labels.tsv", repeat=False)
+        found = data.facts.without("speaker").join(vb.read_labels("labels.tsv"))["speaker"]
+        outcome = f"{len(set(found)):,} of {count // 40:,} speakers, NMI {normalized_mutual_info_score(data.facts['speaker'], found):.3f}"
+        yield Row("Pseudo-labels", f"{count:,} vectors of 256; {outcome}", None, run)
+    sample_vectors(20_000, 1_000, 256).save("train.h5")
+    line = (
+        "train-ladder train.h5 --unlabeled train.h5 -o ladder.h5 --set ladder.epochs=5 --set ladder.pseudo_labels=false"
+    )
+    yield Row(
+        "Ladder network, five epochs", "20,000 vectors of 256, 1,000 speakers", None, bench.command(line, repeat=False)
+    )

@@ -1,8 +1,11 @@
 """The command line. Commands import the library inside their bodies, so that `--help` answers at once."""
 
+import sys
+
 from voxbayes.cli import backend, decisions, files, frontend, ladder, recipes  # noqa: F401 - they register commands
 from voxbayes.cli.options import app
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="voxbayes")

@@ -1,0 +1,305 @@
+"""python -m voxbayes.experiments.benchmarks.accuracy SPEECH WORK [TABLE...]: the tables of docs/accuracy.md.
+
+SPEECH is the folder of real speech; its sibling `embeddings` holds the neural embeddings.
+"""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import soxr
+import typer
+
+import voxbayes as vb
+from voxbayes.backend.folds import Dev
+from voxbayes.backend.metrics.evaluation import Evaluation
+from voxbayes.experiments.benchmarks.harness import Bench
+
+Rows = Iterator[list[str]]
+SETS = ("libri-train", "ocean-unlabeled", "ocean-dev", "ocean-eval", "libri-eval")
+
+
+def measure(scores: vb.Scores, replicates: int = 0) -> Evaluation:
+    """Equalized over the key's columns, if it has any."""
+    return vb.evaluate(scores, by="*", replicates=replicates)
+
+
+def _eer_name(result: Evaluation) -> str:
+    return "equalized.eer" if result.equalized else "eer"
+
+
+def cell(result: Evaluation) -> str:
+    low_high = "".join(
+        f" [{100 * low:.2f}, {100 * high:.2f}]" for low, high in filter(None, [result.intervals.get(_eer_name(result))])
+    )
+    return f"{100 * result.headline.eer:.2f}{low_high} / {result.headline.min_cprimary:.3f}"
+
+
+def gain(result: Evaluation, baseline: Evaluation) -> str:
+    value, (low, high), _ = result.against(baseline)[_eer_name(result)]
+    return f"{100 * value:+.2f} [{100 * low:+.2f}, {100 * high:+.2f}]"
+
+
+@dataclass
+class Study:
+    speech: Path
+    work: Path
+
+    def run(self, name: str, test: Path, key: Path, recipe: str = "ivector", **data: Any) -> Any:
+        settings = vb.Settings.of_recipe(recipe).update(
+            "data", **{"train": self.audio("libri-train")} | data, eval=str(test), key=str(key)
+        )
+        return vb.run_recipe(settings, self.work / name)
+
+    def audio(self, name: str) -> str:
+        return str(Bench(self.work, self.speech).wav_list(name))
+
+    def lists(self, name: str) -> tuple[Any, Any]:
+        if name.startswith("libri"):
+            return vb.read_trials(self.speech / f"{name}.trials"), None
+        return vb.read_trials(self.speech / f"{name}.key.tsv"), vb.read_enrollment(
+            self.speech / f"{name}.enrollment.tsv"
+        )
+
+    @cached_property
+    def ocean_run(self) -> Any:
+        data = {"unlabeled": self.audio("ocean-unlabeled"), "enroll": str(self.speech / "ocean-eval.enrollment.tsv")}
+        return self.run("ocean", Path(self.audio("ocean-eval")), self.speech / "ocean-eval.key.tsv", **data)
+
+    @cached_property
+    def vectors(self) -> dict[str, dict[str, vb.Embeddings]]:
+        def neural(name: str) -> vb.Embeddings:
+            return vb.read_embeddings(self.speech.parent / "embeddings" / f"{name}.ark").labelled(
+                vb.read_labels(self.speech / f"{name}.tsv")
+            )
+
+        ivectors = {name: self.ocean_run.system.embed(vb.read_utterances(self.audio(name))) for name in SETS}
+        return {"i-vectors": ivectors, "neural": {name: neural(name) for name in SETS}}
+
+    def trials(self, kind: str, name: str) -> Dev:
+        return Dev(self.vectors[kind][name], *self.lists(name))
+
+    def fit(self, backend: vb.Backend, kind: str, domain: str = "ocean") -> vb.Backend:
+        data = self.vectors[kind]
+        return backend.clone().fit(
+            data["libri-train"], unlabeled=data["ocean-unlabeled"] if domain.startswith("ocean") else None
+        )
+
+
+def system(study: Study) -> Rows:
+    yield ["Set", "EER % [95% interval] / minCprimary", "Cllr", "minCllr"]
+    channel = study.work / "channel" / "libri-eval-channel.tsv"
+    if not channel.exists():
+        subprocess.run(
+            [sys.executable, study.speech / "random_channel.py", study.speech / "libri-eval.tsv", channel.parent],
+            check=True,
+        )
+    for name, scores in (
+        ("libri-eval", study.run("libri", Path(study.audio("libri-eval")), study.speech / "libri-eval.trials").scores),
+        ("its random-channel copy", study.run("libri", channel, channel.with_suffix(".trials")).scores),
+        ("ocean-eval", study.ocean_run.scores),
+    ):
+        result = measure(scores, 500)
+        yield [name, cell(result), f"{result.cllr:.3f}", f"{result.min_cllr:.3f}"]
+
+
+def backends(study: Study) -> Rows:
+    yield ["Set", "Centred cosine", "With AS-norm (top 200)", "Default back end", "Its EER less AS-norm's"]
+    cosine = vb.Backend(scorer=vb.Cosine())
+    candidates = (cosine, cosine.clone(normalization=vb.Normalization("as", top=200)), vb.Backend())
+    for name in ("libri-eval", "ocean-dev", "ocean-eval"):
+        results = [
+            measure(study.fit(backend, "neural", name).score(*study.trials("neural", name)), 500)
+            for backend in candidates
+        ]
+        yield [name, *(cell(replace(result, resampled=None)) for result in results), gain(results[2], results[1])]
+
+
+def speakers(study: Study) -> Rows:
+    """Five random draws of libri-train's speakers at each size, scored on libri-eval."""
+    yield ["Vectors", "Training speakers", "Centred cosine", "Default", "Difference: mean (worst draw)"]
+    for kind, data in study.vectors.items():
+        train, test = data["libri-train"], study.trials(kind, "libri-eval")
+        codes = train.facts.categories("speaker").codes
+        for count in (20, 40, 80, 160, 324):
+            draws = [
+                train.take(np.isin(codes, np.random.default_rng(seed).permutation(324)[:count]))
+                for seed in range(5 if count < 324 else 1)
+            ]
+            errors = 100 * np.array(
+                [
+                    [measure(vb.Backend(scorer=s).fit(draw).score(*test)).eer for s in (vb.Cosine(), None)]
+                    for draw in draws
+                ]
+            )
+            yield [
+                kind,
+                str(count),
+                *(f"{error:.2f}" for error in errors.mean(axis=0)),
+                f"{np.diff(errors).mean():+.2f} ({np.diff(errors).max():+.2f})",
+            ]
+
+
+def decisions(study: Study) -> Rows:
+    """Calibrated on ocean-dev, and applied to ocean-eval."""
+    yield ["System", "Quality measures", "EER % / minCprimary", "Pooled Cllr", "Over minCllr"]
+    cosine, usual = vb.Backend(scorer=vb.Cosine()), ["duration", "segments"]
+    members = {"cosine": (cosine, "neural"), "AS-norm": (cosine.clone(normalization=vb.Normalization("as")), "neural")}
+    members |= {kind: (vb.Backend(), kind) for kind in study.vectors}
+    fitted = {name: (study.fit(backend, kind), kind) for name, (backend, kind) in members.items()}
+    dev, test = (
+        {name: backend.score(*study.trials(kind, part)) for name, (backend, kind) in fitted.items()}
+        for part in ("ocean-dev", "ocean-eval")
+    )
+    for names, quality, model in (
+        (["cosine"], [], "logistic"),
+        (["cosine"], usual, "logistic"),
+        (["cosine"], usual, "xgboost"),
+        (["AS-norm"], [], "logistic"),
+        (["AS-norm"], [*usual, "magnitude", "cohort"], "logistic"),
+        (["neural"], [], "logistic"),
+        (["AS-norm", "neural"], [*usual, "magnitude", "cohort"], "logistic"),
+        (["i-vectors"], [], "logistic"),
+        (["neural", "i-vectors"], [], "logistic"),
+        (["neural", "i-vectors"], usual, "logistic"),
+    ):
+        result = measure(
+            vb.Calibration(model, quality).fit([dev[name] for name in names]).apply([test[name] for name in names])
+        )
+        label = ", ".join(quality) + " (XGBoost)" * (model == "xgboost")
+        yield [
+            " + ".join(names),
+            label or "-",
+            cell(result),
+            f"{result.cllr:.3f}",
+            f"{result.cllr / result.min_cllr:.2f}",
+        ]
+
+
+def ladder(study: Study) -> Rows:
+    """The mean of three seeds; an interval resamples speakers, with the seeds averaged in each replicate."""
+    yield ["Vectors", "Features", "ocean-dev", "ocean-eval", "Seeds' range there", "Fused with no network, ocean-eval"]
+    plain: dict[str, Any] = {"input_cost": 0, "layer_cost": 0, "pseudo_labels": False}
+    variants = {
+        "supervised": plain | {"center_cost": 0},
+        "+ centre loss": plain,
+        "+ ladder, unlabelled data": {"pseudo_labels": False},
+        "+ pseudo-labels": {},
+    }
+
+    def mean_cell(runs: list[vb.Scores]) -> str:
+        results = [measure(scores, 300) for scores in runs]
+        assert results[0].resampled
+        values = {
+            "eer": np.mean([result.resampled.values["equalized.eer"] for result in results if result.resampled], axis=0)
+        }
+        low, high = replace(results[0].resampled, values=values).intervals()["eer"]
+        return f"{100 * np.mean([result.headline.eer for result in results]):.2f} [{100 * low:.2f}, {100 * high:.2f}]"
+
+    for kind, data in study.vectors.items():
+
+        def scored(backend: vb.Backend, kind: str = kind) -> list[vb.Scores]:
+            fitted = study.fit(backend, kind)
+            return [fitted.score(*study.trials(kind, part)) for part in ("ocean-dev", "ocean-eval")]
+
+        base = scored(vb.Backend())
+        yield [kind, "no network", mean_cell(base[:1]), mean_cell(base[1:]), "-", "-"]
+        for name, settings in variants.items():
+            networks = (
+                vb.Ladder(seed=seed, **settings).fit(data["libri-train"], unlabeled=data["ocean-unlabeled"])
+                for seed in range(3)
+            )
+            dev, test = zip(
+                *(scored(vb.Backend([network, vb.Center(), vb.LengthNorm()])) for network in networks), strict=True
+            )
+            fused = [
+                measure(vb.Calibration().fit([base[0], a]).apply([base[1], b])).headline.eer
+                for a, b in zip(dev, test, strict=True)
+            ]
+            errors = [100 * measure(scores).headline.eer for scores in test]
+            yield [
+                kind,
+                name,
+                mean_cell(list(dev)),
+                mean_cell(list(test)),
+                f"{min(errors):.2f} to {max(errors):.2f}",
+                f"{100 * np.mean(fused):.2f}",
+            ]
+
+
+def clustering(study: Study) -> Rows:
+    """Three draws of each size, with 4 to 30 recordings a speaker, or as many as there are."""
+    yield ["Vectors", "Speakers from", "True", "Estimates", "Purity", "NMI"]
+    for kind, data in study.vectors.items():
+        ocean = vb.Embeddings.concat([data["ocean-dev"], data["ocean-eval"]])
+        for name, pool, count in (
+            *(("ocean", ocean, n) for n in (15, 40, 100)),
+            *(("libri-eval", data["libri-eval"], n) for n in (15, 40)),
+        ):
+            codes, found = pool.facts.categories("speaker").codes, []
+            for rng in map(np.random.default_rng, range(3)):
+                chosen = rng.permutation(codes.max() + 1)[:count]
+                subset = pool.take(
+                    np.concatenate(
+                        [rng.permutation(np.flatnonzero(codes == code))[: rng.integers(4, 31)] for code in chosen]
+                    )
+                )
+                labeler = vb.PseudoLabeler().fit(subset)
+                found.append([labeler.count_, *labeler.agreement(subset.facts).values()])
+            yield [
+                kind,
+                name,
+                str(count),
+                ", ".join(str(row[0]) for row in found),
+                *(f"{value:.3f}" for value in np.mean(found, axis=0)[1:]),
+            ]
+
+
+def sre16(study: Study) -> Rows:
+    import soundfile
+
+    def telephone(name: str) -> str:
+        source = vb.read_utterances(study.audio(name))
+        (folder := study.work / "telephone").mkdir(exist_ok=True)
+        paths = [folder / f"{key}.sph" for key in source.ids]
+        for row, path in enumerate(paths):
+            if not path.exists():
+                soundfile.write(path, soxr.resample(*source.read(row), 8000).clip(-1, 1), 8000, "ULAW", format="NIST")
+        vb.write_labels(folder / f"{name}.tsv", source.facts.assign(path=list(map(str, paths))))
+        return str(folder / f"{name}.tsv")
+
+    for title, audio in (("16 kHz", study.audio), ("8 kHz µ-law", telephone)):
+        data = {role: audio(name) for role, name in zip(("train", "unlabeled", "dev"), SETS, strict=False)}
+        lists = {"enroll": "eval.enrollment", "dev_key": "dev.key", "dev_enroll": "dev.enrollment"}
+        data |= {role: str(study.speech / f"ocean-{name}.tsv") for role, name in lists.items()}
+        header, *rows = study.run(
+            f"sre16-{title[:2].strip()}",
+            Path(audio("ocean-eval")),
+            study.speech / "ocean-eval.key.tsv",
+            "sre16",
+            **data,
+        ).table
+        yield from [["Audio", *header]] * (title == "16 kHz") + [[title, *row] for row in rows]
+
+
+TABLES = {table.__name__: table for table in (system, backends, speakers, decisions, ladder, clustering, sre16)}
+
+
+def main(
+    speech: Path, work: Path, tables: Annotated[list[str] | None, typer.Argument(help=", ".join(TABLES))] = None
+) -> None:
+    work.mkdir(parents=True, exist_ok=True)
+    study = Study(speech.resolve(), work.resolve())
+    for name in tables or TABLES:
+        print(f"\n## {name}\n")
+        for number, row in enumerate(TABLES[name](study)):
+            print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (number == 0), flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
