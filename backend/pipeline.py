@@ -8,11 +8,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from voxbayes.backend import identification, tuning
+from voxbayes.backend import identification
 from voxbayes.backend.adaptation import Adaptation
 from voxbayes.backend.chain import Chain, EnrollmentMode
 from voxbayes.backend.drawing import draw_trials
-from voxbayes.backend.folds import LEAST_SPEAKERS, Dev, Fold, make_folds, pooled
 from voxbayes.backend.normalization import Normalization
 from voxbayes.backend.scorers.base import Scorer
 from voxbayes.backend.scorers.bilinear import Cosine
@@ -24,7 +23,10 @@ from voxbayes.backend.transforms.base import Transform
 from voxbayes.backend.transforms.length import LengthNorm
 from voxbayes.backend.transforms.linear import Center, Whiten
 from voxbayes.backend.transforms.names import describe_transforms
-from voxbayes.compute import parallel
+from voxbayes.backend.tuning.choosing import choose
+from voxbayes.backend.tuning.folds import LEAST_SPEAKERS, Dev, Fold, make_folds, pooled
+from voxbayes.backend.tuning.search import Problem
+from voxbayes.compute import parallel, progress
 from voxbayes.data.embeddings import Embeddings, as_embeddings
 from voxbayes.data.facts import Facts
 from voxbayes.data.ids import as_text
@@ -75,9 +77,9 @@ class Backend(Model):
         scorer, reasons = self.scorer or JointBayesian(), []
         if self.scorer is None and (obstacle := speaker_obstacle(train.vectors, speaker_codes(train))):
             scorer, reasons = Cosine(), [f"Cosine scoring, because {obstacle}."]
-        problem = tuning.Problem(train, scorer, self.adaptation, self.normalization, self.enrollment, unlabeled, cohort)
-        with parallel.serial_blas():
-            choice, why = tuning.choose(problem, self._candidates(scorer), dev, self.seed)
+        problem = Problem(train, scorer, self.adaptation, self.normalization, self.enrollment, unlabeled, cohort)
+        with parallel.serial_blas(), progress.task("Back end", 1), progress.showing(None):
+            choice, why = choose(problem, self._candidates(scorer), dev, self.seed)
             self.adopt(problem.chain(choice))
         self.adaptation_, self.reasons_ = choice.adaptation, reasons + why
         for line in self.reasons_:

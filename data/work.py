@@ -1,5 +1,6 @@
 """The folder in which a long job keeps what it has finished, so that it can resume after a kill."""
 
+import glob
 import hashlib
 import logging
 import shutil
@@ -63,3 +64,5 @@ def work_folder(output: PathLike) -> Iterator[Work]:
             folder.rmdir()  # only if nothing was finished
         raise
     shutil.rmtree(folder, ignore_errors=True)
+    for leftover in folder.parent.glob(f".{glob.escape(Path(output).name)}.????????.partial"):  # from a killed run
+        leftover.unlink(missing_ok=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from voxbayes.backend.adaptation import Adaptation
 from voxbayes.backend.drawing import hold_out
-from voxbayes.backend.folds import Dev
-from voxbayes.backend.metrics.evaluation import Evaluation, evaluate
+from voxbayes.backend.metrics.evaluation import evaluate
+from voxbayes.backend.metrics.results import Evaluation
 from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.scorers.names import SCORERS
+from voxbayes.backend.tuning.folds import Dev
 from voxbayes.compute import progress
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.formats.files import PathLike

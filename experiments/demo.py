@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from voxbayes.backend.metrics.evaluation import Evaluation, evaluate
+from voxbayes.backend.metrics.evaluation import evaluate
+from voxbayes.backend.metrics.results import Evaluation
 from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.scorers.names import SCORERS
 from voxbayes.compute import progress
@@ -27,7 +28,7 @@ def run_demo(folder: PathLike) -> dict[str, Evaluation]:
     train, test = result.vectors.train.value, result.vectors.eval.value
     with progress.quiet():
         backends = {
-            name: result.system.backend if name == "jb" else Backend(scorer=kind()).fit(train)
+            name: result.system.backends[0] if name == "jb" else Backend(scorer=kind()).fit(train)
             for name, kind in SCORERS.items()
         }
     return {name: evaluate(backend.score(test, result.scores.trials)) for name, backend in backends.items()}

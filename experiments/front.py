@@ -84,6 +84,7 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
         return stages.run(f"{name}.emb", Embeddings, transform, extractor, source)
 
     model, parts, pilot = settings.build(IVectorExtractor, "ivector"), [sets[name] for name in learned_from], None
+    model = model.clone(rank=model.rank_for(sum(len(part.value) for part in parts), ubm.value))
     if data.dev or len(testable_speakers(parts[0].value.facts)) < _LEAST_CALIBRATION_SPEAKERS:
         extractor = train("extractor", model, parts)
     else:  # the speakers that will calibrate join the training only for its last iterations

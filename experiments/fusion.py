@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from voxbayes.backend.calibration.calibration import Calibration
-from voxbayes.backend.folds import Dev
-from voxbayes.backend.metrics.evaluation import Evaluation, evaluate, format_measure
+from voxbayes.backend.metrics.evaluation import evaluate
+from voxbayes.backend.metrics.results import Evaluation, format_measure
 from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.scorers.names import SCORERS
 from voxbayes.backend.transforms.length import LengthNorm
 from voxbayes.backend.transforms.linear import Center
+from voxbayes.backend.tuning.folds import Dev
 from voxbayes.data.formats.trial_lists import write_scores
 from voxbayes.data.model import Model, check_choice
 from voxbayes.data.scores import Scores

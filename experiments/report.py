@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import voxbayes
-from voxbayes.backend.metrics.evaluation import Evaluation
+from voxbayes.backend.metrics.results import Evaluation
 from voxbayes.data.formats.files import PathLike, write_text
 from voxbayes.data.scores import Scores
 from voxbayes.experiments import plots

@@ -9,12 +9,13 @@ import numpy as np
 
 from voxbayes.backend.calibration.calibration import Calibration
 from voxbayes.backend.drawing import draw_trials, testable_speakers
-from voxbayes.backend.folds import LEAST_SPEAKERS, Dev, Fold
 from voxbayes.backend.metrics import protocols
 from voxbayes.backend.metrics.conditions import condition
-from voxbayes.backend.metrics.evaluation import Evaluation, aligned, evaluate
+from voxbayes.backend.metrics.evaluation import evaluate
+from voxbayes.backend.metrics.results import Evaluation, aligned
 from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.sets import NO_SPEAKER
+from voxbayes.backend.tuning.folds import LEAST_SPEAKERS, Dev, Fold
 from voxbayes.data.formats.files import PathLike, check_output, protecting_inputs, write_text
 from voxbayes.data.formats.labels import write_skipped
 from voxbayes.data.formats.reader import Reader

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -63,8 +63,9 @@ class LadderNetwork(nn.Module):
     def __init__(self, sizes: Sequence[int], noise: float, slope: float) -> None:
         super().__init__()
         self.noise = noise
-        self.layers = nn.ModuleList(Layer(inputs, outputs, slope) for inputs, outputs in pairwise(sizes))
-        self.layers[-1].slope.requires_grad_(False).fill_(1)  # the top gives logits
+        layers = [Layer(inputs, outputs, slope) for inputs, outputs in pairwise(sizes)]
+        layers[-1].slope.requires_grad_(False).fill_(1)  # the top gives logits
+        self.layers: Any = nn.ModuleList(layers)
         self.decoders = nn.ModuleList(nn.Linear(above, below, bias=False) for below, above in pairwise(sizes))
         self.combinators = nn.ModuleList(map(Combinator, sizes))
         self.register_buffer("centers", torch.zeros(sizes[-1], sizes[-2]))

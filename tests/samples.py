@@ -1,6 +1,7 @@
 """One small object of each stored kind. As a script, it writes fixtures/format-VERSION/, once per version."""
 
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ def make_samples(folder):
     samples["enrollment"] = vb.Enrollment.of({"model": embeddings.ids[:2]})
     samples |= {f"backend-{name}": vb.Backend(scorer=kind()).fit(embeddings) for name, kind in SCORERS.items()}
     samples |= {f"calibration-{name}": vb.Calibration(name, ["duration"]).fit(scores) for name in ("pav", "xgboost")}
+    if find_spec("torch"):
+        samples["ladder"] = vb.Ladder([4], epochs=1).fit(embeddings)
     return samples | {"system": vb.System(extractor, backend, vb.Calibration(quality=["cohort"]).fit(scores))}
 
 
@@ -44,6 +47,7 @@ def results(samples):
     found |= {
         name: model.apply(samples["scores"]).values for name, model in samples.items() if name.startswith("calibration")
     }
+    found |= {name: model.transform(embeddings).vectors for name, model in samples.items() if name == "ladder"}
     found["ubm"] = samples["ubm"].score(np.eye(8))
     return found | {
         "extractor": samples["extractor"].transform(samples["stats"]).vectors,

@@ -83,7 +83,7 @@ def scored(cli, here):
         ("score backend.h5 test.h5 --trials key -o key", "key is also an input"),
         ("score backend.h5 test.h5 --trials key -o key/out", "cannot be written"),
         ("score backend.h5 test.h5 --trials key -o .", "cannot be written"),
-        ("train-backend train.h5 -o out --scorer pdla", "Did you mean 'plda'"),
+        ("train-backend train.h5 -o out --scorer cosin", "Did you mean 'cosine'"),
         ("train-backend train.h5 -o out --set normalization.tpo=5", "Did you mean 'top'"),
         ("train-backend train.h5 -o out --set normalization.method=q", "Choose from: auto, none, z"),
         ("train-backend train.h5 -o out --set ubm.components=5", "unknown section"),

@@ -182,6 +182,12 @@ def test_a_full_disk_leaves_the_old_file(here, name, room):
     assert sorted(path.name for path in here.iterdir()) == ["in.h5", name]
 
 
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    (tmp_path / "e.h5").touch(mode=0o600)
+    Population().sample(2).save(tmp_path / "e.h5")
+    assert (tmp_path / "e.h5").stat().st_mode & 0o777 == 0o600
+
+
 def test_files_open_while_another_process_holds_their_lock(tmp_path):
     import fcntl
 

@@ -6,7 +6,7 @@ import voxbayes as vb
 
 
 def plain_ivectors(extractor, stats):
-    loadings = extractor.loadings_.reshape(-1, extractor.rank).astype(np.float64)
+    loadings = extractor.loadings_.reshape(-1, extractor.dim).astype(np.float64)
     precision = block_diag(*(np.linalg.inv(c if c.ndim == 2 else np.diag(c)) for c in extractor.covariances_))
     for zeroth, first in zip(*stats.read(slice(None)), strict=True):
         counts = np.repeat(zeroth.astype(np.float64), first.shape[1])
@@ -30,7 +30,7 @@ def test_a_known_subspace_is_recovered():
     zeroth = rng.uniform(0, 30, (3000, 6))
     noise = np.sqrt(zeroth[:, :, None] * ubm.covariances_) * rng.standard_normal((3000, 6, 4))
     first = zeroth[:, :, None] * (ubm.means_ + 0.2 + np.einsum("cfr,ur->ucf", loadings, factors)) + noise
-    extractor = vb.IVectorExtractor(3, iterations=15).fit(stats := vb.Stats(zeroth, first), ubm)
+    extractor = vb.IVectorExtractor(3, iterations=15, posterior_scale=1).fit(stats := vb.Stats(zeroth, first), ubm)
     found, true = extractor.loadings_.reshape(-1, 3), loadings.reshape(-1, 3)
     assert subspace_angles(found, true).max() < 0.03
     np.testing.assert_allclose(found @ found.T, true @ true.T, atol=0.08)

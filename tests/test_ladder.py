@@ -106,7 +106,7 @@ def test_with_few_labels_unlabelled_data_lowers_the_error():
     few, many, test = population.sample(10, 3), population.sample(80, 15), population.sample(60)
 
     def error(**data):
-        ladder = vb.Ladder(batch=32, rate=0.003).fit(few, **data)
+        ladder = vb.Ladder(center_cost=1, input_cost=10, layer_cost=1, batch=32, rate=0.003).fit(few, **data)
         return eer(vb.Backend([ladder, vb.Center()], vb.Cosine()).fit(few), test)
 
     assert error(unlabeled=many.vectors) < 0.8 * error()

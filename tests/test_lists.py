@@ -99,6 +99,7 @@ def test_spaces_in_paths_and_decimal_commas(tmp_path):
         (vb.read_trials, "a b target\n\na c traget\na d nontarget\n", "line 3: 'traget' is not a label"),
         (vb.read_trials, "a b target\na c\na d target\n", "line 2: 'a c' has 2 columns, not 3"),
         (vb.read_trials, "My trials\na,b,1\na,c,0\n", "line 1.*title"),
+        (vb.read_enrollment, "Case 12,Smith\nmodelid,segment\nm,x\n", "line 2: the header stands here"),
         (vb.read_trials, "a,b,1\n,c,0\n", "line 2: column 1 is empty"),
         (vb.read_trials, "1 0 1\n0 1 1\n", "--dialect"),
         (vb.read_trials, "a b 0.3\na c 0.7\n", "neither the first nor the last"),

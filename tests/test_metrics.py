@@ -47,6 +47,11 @@ def test_nists_vector():
     ]
 
 
+def test_spellings_of_one_condition_are_one_partition():
+    result = vb.evaluate(scored(NIST_VALUES, NIST_LABELS, part=["Child", "child"] * 3 + ["3", "3.0"] * 3), by="part")
+    assert [condition.values["part"] for condition in result.conditions] == ["3", "Child"]
+
+
 def test_presets_leave_out_what_the_official_scorers_do():
     columns = {
         "gender": ["m"] * 6 + ["f"] * 8,

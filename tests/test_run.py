@@ -134,6 +134,24 @@ def test_verify(cli, finished, corpus, here):
     assert "Likelihood ratio" in cli("verify raw.h5", known, same, "--calibration", finished / "calibration.h5").stdout
 
 
+def test_verify_knows_what_a_users_calibration_was_trained_on(cli, finished, corpus, here):
+    case = ("verify --json", finished / "system.h5", corpus / "eval/sim2-000/0/0.wav", corpus / "eval/sim2-000/1/0.wav")
+    for name in ("scores.h5", "scores.txt"):
+        cli("calibrate", finished / name, "--key", finished / "key.txt", f"-o {name}.calibration")
+    slope, offset = vb.load("scores.h5.calibration").terms().values()
+    plain, again = (
+        json.loads(cli(*case, option).stdout)["llr"] for option in ("", "--calibration scores.h5.calibration")
+    )
+    assert again == pytest.approx(slope * plain + offset)
+    assert "trained on a text file" in cli.fails(*case, "--calibration scores.txt.calibration")
+
+
+def test_sizes_that_are_left_open_fit_a_small_corpus(cli, here, corpus):
+    cli("run ivector -o out --train", corpus / "eval")
+    components, _, rank = vb.load("out/extractor.h5").loadings_.shape
+    assert (10 < components < 30, rank) == (True, 54 // 2)
+
+
 def test_kills_at_random_moments_do_not_change_the_result(here, corpus):
     """The list is long enough to be cut in shards."""
     utterances = vb.read_utterances(corpus / "train/list.tsv")

@@ -9,12 +9,11 @@ from voxbayes.backend.clustering.ward import Tree, ward_tree
 from voxbayes.backend.transforms.length import lengths, unit_rows
 from voxbayes.compute import linalg, parallel
 from voxbayes.data.embeddings import as_embeddings
-from voxbayes.data.model import Count, Model, Natural
+from voxbayes.data.model import Count, Fraction, Model, Natural
 from voxbayes.errors import InputError
 
 _SAMPLE = 4000  # vectors whose silhouettes stand for all
 _STEP = 1.06  # between the numbers of speakers that are tried
-_TOLERANCE = 0.04
 _REFINEMENTS = 3
 
 
@@ -22,13 +21,14 @@ _REFINEMENTS = 3
 class SpeakerClustering(Model):
     """Ward's method on a nearest-neighbour graph of the centred unit vectors, or k-means.
 
-    Unless `speakers` is given, it is the smallest count whose mean silhouette along Ward's hierarchy is within 4%
-    of the best: a speaker's sessions form clusters too, and should not be counted.
+    Unless `speakers` is given, it is the smallest count whose mean silhouette along Ward's hierarchy is within
+    `tolerance` of the best: a speaker's sessions form clusters too, and should not be counted.
     """
 
     speakers: Count | None = None
     method: Literal["graph", "kmeans"] = "graph"
     seed: Natural = 0
+    tolerance: Fraction = 0.04
 
     @parallel.serial_blas()
     def fit(self, data: Any) -> Self:
@@ -41,7 +41,7 @@ class SpeakerClustering(Model):
         points = _on_sphere(vectors)
         sample = np.random.default_rng(self.seed).permutation(len(points))[:_SAMPLE]
         tree = ward_tree(points)
-        self.curve_, estimate = _search(points, tree, sample)
+        self.curve_, estimate = _search(points, tree, sample, self.tolerance)
         count = self.speakers or estimate
         if self.method == "kmeans":
             from sklearn.cluster import KMeans
@@ -102,9 +102,9 @@ def _silhouettes(points: np.ndarray, labels: np.ndarray, sample: np.ndarray) -> 
     return parallel.map_rows(block, len(sample), 512), float(lengths(means).mean())
 
 
-def _search(points: np.ndarray, tree: Tree, sample: np.ndarray) -> tuple[np.ndarray, int]:
+def _search(points: np.ndarray, tree: Tree, sample: np.ndarray, tolerance: float) -> tuple[np.ndarray, int]:
     counts = np.unique(np.exp(np.arange(np.log(2), np.log(len(points) / 2) + 1e-9, np.log(_STEP))).round().astype(int))
     results = parallel.run(lambda count: _silhouettes(points, tree.cut(count), sample), counts)
     silhouettes = np.array([values.mean() for values, _ in results])
-    estimate = int(counts[np.argmax(silhouettes >= silhouettes.max() - _TOLERANCE * abs(silhouettes.max()))])
+    estimate = int(counts[np.argmax(silhouettes >= silhouettes.max() - tolerance * abs(silhouettes.max()))])
     return np.column_stack([counts, silhouettes, [cosine for _, cosine in results]]), estimate

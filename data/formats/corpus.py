@@ -79,6 +79,8 @@ def _read_tree(folder: Path) -> Facts:
         files += [under / name for name in sorted(names) if name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES)]
     if not files:
         raise InputError(f"holds no audio files ({', '.join(AUDIO_SUFFIXES)}) and no wav.scp.")
+    if odd := [ascii(str(file)) for file in files if re.search("[\x00-\x1f\udc80-\udcff]", str(file))]:
+        raise InputError(f"the names {some(odd)} hold control characters or are not UTF-8. Rename those files.")
     facts = Facts([file.with_suffix("").as_posix() for file in files], path=[str(folder.absolute() / f) for f in files])
     for depth, name in enumerate(("speaker", "session")):
         if any(values := [file.parts[depth] if len(file.parts) > depth + 1 else "" for file in files]):

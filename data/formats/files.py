@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -74,6 +75,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())  # a network file system may report a full disk only now
+            if target.is_file():
+                shutil.copymode(target, temporary)  # a private file stays private
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

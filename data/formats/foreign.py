@@ -54,7 +54,7 @@ def extractor_node(
         check_shapes(cfr=arrays["loadings_"], cf=means)
         _check_positive(covariances, full=True)
         arrays |= {"means_": means, "covariances_": covariances}
-    return Node("IVectorExtractor", {"rank": loadings.shape[-1], "ubm_": None}, arrays)
+    return Node("IVectorExtractor", {"rank": loadings.shape[-1], "posterior_scale": 1.0, "ubm_": None}, arrays)
 
 
 def gaussian_node(kind: str, mean: np.ndarray, within: np.ndarray, between: np.ndarray) -> Node:

@@ -21,6 +21,7 @@ STAGES = {
         back.training,
         back.metrics,
         back.calibration,
+        whole.sre16,
         whole.growth,
         whole.large,
         whole.clustering,

@@ -16,8 +16,8 @@ import soxr
 import typer
 
 import voxbayes as vb
-from voxbayes.backend.folds import Dev
-from voxbayes.backend.metrics.evaluation import Evaluation
+from voxbayes.backend.metrics.results import Evaluation
+from voxbayes.backend.tuning.folds import Dev
 from voxbayes.experiments.benchmarks.harness import Bench
 
 Rows = Iterator[list[str]]
@@ -165,13 +165,15 @@ def decisions(study: Study) -> Rows:
         (["neural"], [], "logistic"),
         (["AS-norm", "neural"], [*usual, "magnitude", "cohort"], "logistic"),
         (["i-vectors"], [], "logistic"),
+        (["i-vectors"], usual, "logistic"),
+        (["i-vectors"], [], "pav"),
         (["neural", "i-vectors"], [], "logistic"),
         (["neural", "i-vectors"], usual, "logistic"),
     ):
         result = measure(
             vb.Calibration(model, quality).fit([dev[name] for name in names]).apply([test[name] for name in names])
         )
-        label = ", ".join(quality) + " (XGBoost)" * (model == "xgboost")
+        label = ", ".join(quality) + f" ({model})" * (model != "logistic")
         yield [
             " + ".join(names),
             label or "-",

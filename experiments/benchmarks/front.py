@@ -13,7 +13,7 @@ from voxbayes.data.formats import kaldi, kaldi_models
 from voxbayes.experiments.benchmarks.harness import Bench, Row, timed
 from voxbayes.experiments.benchmarks.peers import TorchIVectors
 from voxbayes.frontend import recordings
-from voxbayes.frontend.ivector.extractor import batches
+from voxbayes.frontend.ivector.extractor import batch_rows, batches
 from voxbayes.frontend.ivector.ubm_training import em_step, frame_shards
 from voxbayes.frontend.ivector.variability import Accumulator, Posterior
 
@@ -103,7 +103,7 @@ def _variability(bench: Bench, components: int, rank: int, count: int, peer_coun
 
     @parallel.serial_blas()
     def e_step() -> None:
-        for batch in batches(stats, ubm, extractor.blocks(count)):
+        for batch in batches(stats, ubm, batch_rows(count, extractor.loadings_.shape)):
             sums.add(posterior, batch)
 
     seconds = [timed(e_step)]

@@ -44,6 +44,25 @@ def system(bench: Bench) -> Iterator[Row]:
     yield Row("Whole i-vector system from WAV", f"512 × rank 200, 9.6 hours; {', '.join(errors)}", None, run, peers)
 
 
+def sre16(bench: Bench) -> Iterator[Row]:
+    if bench.speech is None:
+        return
+    shutil.rmtree("sre16", ignore_errors=True)
+    Path("speech").unlink(missing_ok=True)
+    Path("speech").symlink_to(bench.speech)
+    names = {"train": "libri-train", "unlabeled": "ocean-unlabeled", "eval": "ocean-eval", "key": "ocean-eval.key"}
+    names |= {
+        "enroll": "ocean-eval.enrollment",
+        "dev": "ocean-dev",
+        "dev-key": "ocean-dev.key",
+        "dev-enroll": "ocean-dev.enrollment",
+    }
+    data = " ".join(f"--{option} speech/{name}.tsv" for option, name in names.items())
+    yield Row(
+        "The sre16 recipe from Opus", "10.6 hours", None, bench.command(f"run sre16 -o sre16 {data}", repeat=False)
+    )
+
+
 def growth(bench: Bench) -> Iterator[Row]:
     """The front end at one and at ten times the size: time should grow in line, and memory should not."""
     utterances = vb.read_utterances(bench.wav_list("libri-train")).take(slice(1500))
@@ -89,7 +108,8 @@ def clustering(bench: Bench) -> Iterator[Row]:
         ).save("unlabeled.h5")
         run = bench.command("pseudo-label unlabeled.h5 -o labels.tsv", repeat=False)
         found = data.facts.without("speaker").join(vb.read_labels("labels.tsv"))["speaker"]
-        outcome = f"{len(set(found)):,} of {count // 40:,} speakers, NMI {normalized_mutual_info_score(data.facts['speaker'], found):.3f}"
+        nmi = normalized_mutual_info_score(data.facts["speaker"], found)
+        outcome = f"{len(set(found)):,} of {count // 40:,} speakers found, NMI {nmi:.3f}"
         yield Row("Pseudo-labels", f"{count:,} vectors of 256; {outcome}", None, run)
     sample_vectors(20_000, 1_000, 256).save("train.h5")
     line = (

@@ -11,7 +11,7 @@ from voxbayes.compute import cluster, parallel, progress
 from voxbayes.compute.em import Checkpoint, run_em
 from voxbayes.compute.resources import current
 from voxbayes.data.embeddings import Embeddings
-from voxbayes.data.model import Count, Natural
+from voxbayes.data.model import Count, Natural, Positive
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work
@@ -23,6 +23,8 @@ from voxbayes.frontend.ivector.variability import Accumulator, Batch, Posterior,
 from voxbayes.frontend.ivector.whitening import coloring
 from voxbayes.frontend.recordings import Skipped
 
+_USUAL_RANK = 200
+_RECORDINGS_PER_RANK = 2  # at least, if the rank is left open
 _BATCH = 512
 _START_SCALE = 0.1  # deviations by which a random start moves each mean
 
@@ -31,8 +33,9 @@ _START_SCALE = 0.1  # deviations by which a random start moves each mean
 class IVectorExtractor(Extractor):
     """A total-variability model, trained by EM with minimum divergence."""
 
-    rank: Count = 200
-    iterations: Count = 5
+    rank: Count | None = None  # by default 200, or less if there are few recordings
+    iterations: Count = 6
+    posterior_scale: Positive = 0.3  # what a frame counts for, since neighbouring frames are not independent
     seed: Natural = 0
 
     def fit(
@@ -51,15 +54,16 @@ class IVectorExtractor(Extractor):
             if not isinstance(data, Stats) or data.ubm is None:
                 raise InputError("the training data carries no UBM. Give one with --ubm.")
             ubm = UBM.from_node(data.ubm)
-        self.ubm_, self.covariances_ = ubm, ubm.mixture.covariances
+        self.ubm_, self.covariances_ = ubm, ubm.mixture.covariances / self.posterior_scale
         data = self._checked(data)
-        if self.rank > ubm.means_.size or len(data) < 2:
+        rank = start.dim if start else self.rank_for(len(data), ubm)
+        if rank > ubm.means_.size or len(data) < 2:
             raise InputError(
-                f"rank {self.rank} needs a supervector at least that long (this UBM's has {ubm.means_.size}) "
+                f"rank {rank} needs a supervector at least that long (this UBM's has {ubm.means_.size}) "
                 f"and two recordings or more (there are {len(data)}). Lower ivector.rank, or add data."
             )
 
-        covariances, blocks = self.covariances_, self.blocks(len(data))
+        covariances, blocks = self.covariances_, batch_rows(len(data), (*ubm.means_.shape, rank))
 
         def step(subspace: Subspace) -> tuple[Subspace, float]:
             def accumulate(blocks: Sequence[slice]) -> Accumulator:
@@ -69,7 +73,7 @@ class IVectorExtractor(Extractor):
 
         subspace, self.log_likelihoods_ = run_em(
             step,
-            start.subspace if start else self._random_start(),
+            start.subspace if start else self._random_start(rank),
             self.iterations,
             checkpoint=checkpoint,
             label="Total variability",
@@ -87,7 +91,7 @@ class IVectorExtractor(Extractor):
 
         def embed(stats: Stats, advance: progress.Advance = progress.ignore) -> Embeddings:
             (posterior, fingerprint), vectors = self._posterior(), []
-            for batch in batches(stats, self.ubm_, self.blocks(len(stats))):
+            for batch in batches(stats, self.ubm_, batch_rows(len(stats), self.loadings_.shape)):
                 vectors.append(posterior.ivectors(batch))
                 advance(len(vectors[-1]))
             return Embeddings(np.concatenate(vectors), stats.facts, extractor=fingerprint)
@@ -104,6 +108,13 @@ class IVectorExtractor(Extractor):
         return recordings.in_shards(
             Embeddings, embed_audio, data, features, model=self, label="I-vectors", work=work, skipped=skipped
         )
+
+    def rank_for(self, recordings: int, ubm: UBM) -> int:
+        return self.rank or min(_USUAL_RANK, max(10, recordings // _RECORDINGS_PER_RANK), ubm.means_.size)
+
+    @property
+    def dim(self) -> int:
+        return self.loadings_.shape[-1]
 
     @property
     def subspace(self) -> Subspace:
@@ -128,10 +139,10 @@ class IVectorExtractor(Extractor):
             )
         return self._cached
 
-    def _random_start(self) -> Subspace:
-        shape = (*self.ubm_.means_.shape, self.rank)
+    def _random_start(self, rank: int) -> Subspace:
+        shape = (*self.ubm_.means_.shape, rank)
         loadings = np.random.default_rng(self.seed).standard_normal(shape, dtype=np.float32)
-        loadings *= _START_SCALE * np.sqrt(self.ubm_.mixture.diagonal().covariances / self.rank)[:, :, None]
+        loadings *= _START_SCALE * np.sqrt(self.ubm_.mixture.diagonal().covariances / rank)[:, :, None]
         return Subspace(self.ubm_.means_, loadings)
 
     def _checked(self, data: Stats | Utterances) -> Stats | Utterances:
@@ -143,10 +154,12 @@ class IVectorExtractor(Extractor):
             raise InputError(f"an i-vector extractor takes audio or statistics, not {type(data).__name__}.")
         return self.ubm_.adopt(data) if isinstance(data, Stats) else data
 
-    def blocks(self, count: int) -> list[slice]:
-        """The batches' rows. A row has one packed triangle, and its statistics may be in memory three times over."""
-        device, row_bytes = current().device, 4 * max(3 * self.ubm_.means_.size, self.rank * (self.rank + 1) // 2)
-        return parallel.blocks(count, max(1, min(_BATCH * device.tile_scale, device.batch_bytes // row_bytes)))
+
+def batch_rows(count: int, shape: tuple[int, ...]) -> list[slice]:
+    """For loadings of this shape. A row has one packed triangle, and its statistics may be in memory three times."""
+    device, (components, size, rank) = current().device, shape
+    row_bytes = 4 * max(3 * components * size, rank * (rank + 1) // 2)
+    return parallel.blocks(count, max(1, min(_BATCH * device.tile_scale, device.batch_bytes // row_bytes)))
 
 
 def batches(data: Stats | Utterances, ubm: UBM, blocks: Sequence[slice], label: str | None = None) -> Iterator[Batch]:

@@ -24,6 +24,8 @@ from voxbayes.frontend.ivector.ubm_training import em_step, frame_shards, split
 from voxbayes.frontend.ivector.whitening import raw_first_order
 from voxbayes.frontend.recordings import Skipped
 
+_USUAL_COMPONENTS = 512
+_USUAL_FRAMES = 500  # per component, at least, if the size is left open
 _GROWTH_FRAMES = 300  # per component, while the mixture grows
 _GROWTH_ITERATIONS = 4
 _LEAST_FRAMES = 5  # per component
@@ -33,7 +35,7 @@ _LEAST_FRAMES = 5  # per component
 class UBM(Model):
     """A Gaussian mixture, grown by splitting and then refined on up to `frames_per_component` frames each."""
 
-    components: Count = 512
+    components: Count | None = None  # by default 512, or fewer if there is little speech
     covariance: Literal["diagonal", "full"] = "diagonal"
     iterations: Count = 4
     frames_per_component: Count = 1500
@@ -47,16 +49,20 @@ class UBM(Model):
         self, data: Utterances | np.ndarray, *, checkpoint: Checkpoint | None = None, skipped: Skipped | None = None
     ) -> Self:
         """Train on audio, or on a (frames, features) array. With `skipped`, bad recordings are noted there."""
-        rng, wanted = np.random.default_rng(self.seed), self.components * self.frames_per_component
+        rng, wanted = (
+            np.random.default_rng(self.seed),
+            (self.components or _USUAL_COMPONENTS) * self.frames_per_component,
+        )
         self.features_ = None if isinstance(data, Frames) else self.features
         if isinstance(data, Utterances):
             if not isinstance(data, Frames):
                 self.features_ = self.features or Features.for_audio(data)
             data = _sample_frames(data, self.features_, wanted, rng, skipped)
         frames = _checked(data)
-        if len(frames) < _LEAST_FRAMES * self.components:
+        components = self.components or int(np.clip(len(frames) // _USUAL_FRAMES, 1, _USUAL_COMPONENTS))
+        if len(frames) < _LEAST_FRAMES * components:
             raise InputError(
-                f"{len(frames):,} frames of speech are too few for {self.components} components. "
+                f"{len(frames):,} frames of speech are too few for {components} components. "
                 "Add audio, or lower ubm.components."
             )
         frames = frames[rng.permutation(len(frames))[:wanted]]  # any first part is then a fair sample
@@ -65,7 +71,7 @@ class UBM(Model):
         step = partial(em_step, variances=variances, preselect=self.preselect)
 
         mixture = Mixture(np.ones(1), sample.mean(axis=0, keepdims=True), variances[None])
-        sizes = [-(-self.components >> shift) for shift in reversed(range((self.components - 1).bit_length()))]
+        sizes = [-(-components >> shift) for shift in reversed(range((components - 1).bit_length()))]
         with progress.task("Growing the UBM", sum(size**2 for size in sizes)) as advance:
             for size in [] if checkpoint and checkpoint.exists() else sizes:
                 grow = partial(step, shards=frame_shards(frames[: max(_GROWTH_FRAMES * size, 20_000)]), full=False)
@@ -150,7 +156,7 @@ class UBM(Model):
         """Room for the statistics of `count` recordings, and the function that fills one row."""
         aligner = self.aligner()
         zeroth, first = (
-            np.empty((count, self.components), np.float32),
+            np.empty((count, aligner.components), np.float32),
             np.empty((count, *self.means_.shape), np.float32),
         )
 

@@ -32,7 +32,7 @@ def _side_data(
     enroll: Path | None,
     allow_shared: bool,
 ) -> dict[str, Any]:
-    from voxbayes.backend.folds import Dev
+    from voxbayes.backend.tuning.folds import Dev
     from voxbayes.experiments.datasets import check_disjoint, read_trial_set
 
     data: dict[str, Any] = {

@@ -48,7 +48,7 @@ def evaluate(
 ) -> None:
     """Measure scores against a key: EER, minimum and actual costs, and Cllr."""
     from voxbayes.backend.metrics.bootstrap import can_resample
-    from voxbayes.backend.metrics.evaluation import aligned
+    from voxbayes.backend.metrics.results import aligned
     from voxbayes.cli.terminal import show
 
     trials, systems = _with_models(read, read.key(key), enroll), dict[str, Any]()
@@ -157,6 +157,6 @@ def verify(
     model = load_part(vb.System, system)
     if calibration:
         with about(calibration):
-            model = model.clone(calibration=load_part(vb.Calibration, calibration))
+            model = model.calibrated_by(load_part(vb.Calibration, calibration))
     verdict = model.verify(audio[:-1], audio[-1], p_target=p_target, channel=read.channel)
     show(json.dumps(verdict.to_dict()) if as_json else verdict)

@@ -28,7 +28,7 @@ def say(text: object) -> None:
 
 
 def show_table(rows: list[list[str]]) -> None:
-    from voxbayes.backend.metrics.evaluation import aligned
+    from voxbayes.backend.metrics.results import aligned
 
     show(aligned(rows))
 

@@ -70,9 +70,12 @@ def assemble(parts: Sequence[Any], features: Features | None = None, *, length_n
     if transforms or scorer:
         if backend:
             raise InputError("give either a back end or its parts, not both.")
-        backend = _backend(transforms, scorer, getattr(extractor, "rank", None), length_norm)
+        backend = _backend(transforms, scorer, getattr(extractor, "dim", None), length_norm)
     if system:
-        return System(extractor or system.extractor, backend or system.backend, calibration or system.calibration)
+        if backend:
+            return System(extractor or system.extractor, backend, calibration)
+        system = system.clone(extractor=extractor or system.extractor)
+        return system.calibrated_by(calibration) if calibration else system
     if len(found := [part for part in (extractor, backend, calibration) if part]) == 1 and len(backends) < 2:
         return found[0]
     if backend is None:

@@ -73,7 +73,7 @@ def _to_kaldi(model: Any, path: Path, *, binary: bool) -> None:
     elif isinstance(model, IVectorExtractor):
         _extractor_to_kaldi(model, path, binary)
     else:
-        extractor, backend = (model.extractor, model.backend) if isinstance(model, System) else (None, model)
+        extractor, backend = getattr(model, "extractor", None), getattr(model, "backend", model)
         steps = _kaldi_steps(backend)  # refuses before anything is written
         _backend_to_kaldi(
             backend, steps, _extractor_to_kaldi(extractor, path, binary) if extractor else 0, path, binary
@@ -137,11 +137,9 @@ def _to_sidekit(item: Any, path: PathLike, *, bosaris: bool) -> None:
         sidekit.write_id_map(path, item)
     elif isinstance(item, UBM):
         sidekit.write_mixture(path, *item.mixture)
-    elif isinstance(item, IVectorExtractor) and item.ubm_ and np.array_equal(item.covariances_, item.ubm_.covariances_):
+    elif isinstance(item, IVectorExtractor) and item.ubm_ and item.covariances_.ndim == item.ubm_.covariances_.ndim:
         if not np.array_equal(item.means_, item.ubm_.means_):
-            log.warning(
-                "SIDEKIT centres on the UBM's means, not the extractor's, so its i-vectors will be offset from ours."
-            )
+            log.warning("SIDEKIT uses the UBM's means and variances, so its i-vectors will be offset and scaled.")
         whitened = np.linalg.solve(coloring(item.covariances_), item.loadings_).reshape(item.means_.size, -1)
         sidekit.write_factor_analyser(path, np.zeros(len(whitened)), whitened, np.zeros(len(whitened)))
     elif isinstance(item, Backend) and isinstance(scorer := item.scorer_, GaussianScorer):

@@ -32,6 +32,7 @@ class System(Model):
     extractor: Extractor | None
     backend: Backend | Sequence[Backend]
     calibration: Calibration | None = None
+    recalibration: Calibration | None = None  # trained on the calibration's output
 
     def __post_init__(self) -> None:
         extractor = self.extractor and self.extractor.fingerprint
@@ -50,6 +51,18 @@ class System(Model):
     def backends(self) -> list[Backend]:
         return [self.backend] if isinstance(self.backend, Backend) else list(self.backend)
 
+    def calibrated_by(self, calibration: Calibration) -> "System":
+        """With a user's calibration, which was trained on the back end's scores or on this system's ratios."""
+        sources = [scale.source for scale in calibration.scales_]
+        if self.calibration and sources == [self.calibration.fingerprint]:
+            return self.clone(recalibration=calibration)
+        if self.calibration and None in sources:
+            raise InputError(
+                "it was trained on a text file, which does not say whether it held this system's raw scores or its "
+                "likelihood ratios. Score to a .h5 file, and calibrate that."
+            )
+        return self.clone(calibration=calibration, recalibration=None)
+
     def embed(self, data: Any) -> Embeddings:
         if isinstance(data, Embeddings):
             return data
@@ -61,7 +74,14 @@ class System(Model):
         """From audio, statistics or embeddings; as log likelihood ratios if the system is calibrated."""
         embeddings = self.embed(data)
         scores = [backend.score(embeddings, trials, enrollment) for backend in self.backends]
-        return self.calibration.apply(scores) if self.calibration else scores[0]
+        last, inputs = self._last_calibration(scores)
+        return last.apply(inputs) if last else scores[0]
+
+    def _last_calibration(self, scores: list[Scores]) -> tuple[Calibration | None, list[Scores]]:
+        """The calibration that gives the final ratios, and its inputs."""
+        if self.calibration and self.recalibration:
+            return self.recalibration, [self.calibration.apply(scores)]
+        return self.calibration, scores
 
     def verify(
         self,
@@ -81,15 +101,16 @@ class System(Model):
         embeddings = self.embed(Utterances(Facts(paths, path=paths, channel=[channel or ""] * len(paths))))
         trial = Trials.from_ids(["known"], paths[-1:])
         scores = [backend.score(embeddings, trial, {"known": paths[:-1]}) for backend in self.backends]
+        calibration, scores = self._last_calibration(scores)
         values = [float(own.values[0]) for own in scores]
-        if self.calibration is None:
+        if calibration is None:
             return Verdict(values[0])
-        llr, population = float(self.calibration.apply(scores).values[0]), self.calibration.population_
+        llr, population = float(calibration.apply(scores).values[0]), calibration.population_
         durations, rates = embeddings.facts["duration"], embeddings.facts["sample_rate"].tolist()
         warnings = population.departures({"enrolment": durations[:-1].sum(), "test": durations[-1]}, rates, len(known))
         warnings += [
             f"The score is {value:.4g}; the calibration saw {scale.low:.4g} to {scale.high:.4g}."
-            for value, scale in zip(values, self.calibration.scales_, strict=True)
+            for value, scale in zip(values, calibration.scales_, strict=True)
             if not scale.low <= value <= scale.high
         ]
         if llr > np.log(population.nontargets) or llr < -np.log(population.targets):

@@ -1,0 +1,1 @@
+"""Choosing what the user left open, by the minCllr of trials that training did not see."""

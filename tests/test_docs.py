@@ -1,0 +1,92 @@
+"""The manual's examples run, and its tables are complete."""
+
+import re
+import shlex
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, Population
+
+import voxbayes as vb
+from voxbayes.backend.scorers.names import SCORERS
+from voxbayes.cli import app
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL))
+
+
+def follow(cli, name):
+    return [cli(*map(Path, shlex.split(line)[1:])) for line in blocks(name, "sh").replace("\\\n", "").splitlines()]
+
+
+@pytest.fixture
+def case(here, corpus):
+    shutil.copytree(corpus / "train", "background")
+    shutil.copytree(corpus / "eval", "reference", ignore=shutil.ignore_patterns("sim2-000"))
+    shutil.copy(corpus / "eval/sim2-000/0/0.wav", "known.wav")
+    shutil.copy(corpus / "eval/sim2-000/1/0.wav", "questioned.wav")
+
+
+def test_the_voxsrc_guide(cli, here):
+    population, keys = Population(), {}
+    sets = {name: population.sample(count, prefix=name) for name, count in (("train", 80), ("val", 24), ("test", 12))}
+    for name, embeddings in sets.items():
+        vb.write_embeddings(f"{name}.ark", embeddings)
+        key = keys[name] = vb.draw_trials(embeddings.facts, nontargets=2000)
+        lines = [f"{a}.wav {b}.wav\n" for a, b in zip(key.enroll.ids[key.i], key.test.ids[key.j], strict=True)]
+        (here / f"{name}.trials").write_text("".join(lines))
+        (here / f"{name}.key").write_text(
+            "".join(f"{label:d} {line}" for label, line in zip(key.target.tolist(), lines, strict=True))
+        )
+    (here / "utt2spk").write_text("".join(f"{name} {name[:9]}\n" for name in sets["train"].ids))
+    (here / "utt2dur").write_text(
+        "".join(f"{name} {2.5 + k % 7}\n" for data in sets.values() for k, name in enumerate(data.ids))
+    )
+    follow(cli, "guide-voxsrc.md")
+    scores, trials = zip(
+        *(line.split(" ", 1) for line in (here / "submission.txt").read_text().splitlines()), strict=True
+    )
+    assert list(trials) == (here / "test.trials").read_text().splitlines()
+    assert vb.evaluate(np.array(scores, float), keys["test"].target).cllr < 0.5
+
+
+def test_the_forensic_guide(cli, here, case):
+    verdict = follow(cli, "guide-forensic.md")[-1].stdout
+    assert re.search(r"log10 LR: [-+]\d.*\nCalibrated on reference speakers for this case: .* 11 speakers", verdict)
+    assert "Tippett" in (here / "validation.html").read_text(encoding="utf-8")
+
+
+def test_the_python_page(case, capsys):
+    exec(blocks("python.md", "python"), {})
+    assert "Likelihood ratio" in capsys.readouterr().out
+
+
+def test_every_command_name_and_setting_is_documented():
+    assert not [command.name for command in app.registered_commands if f"`{command.name} " not in page("commands.md")]
+    assert not [name for name in vb.__all__ if not re.search(rf"`(vb\.)?{name}\b", page("python.md"))]
+    models = (
+        vb.Features,
+        vb.UBM,
+        vb.IVectorExtractor,
+        vb.Adaptation,
+        vb.Normalization,
+        vb.Calibration,
+        vb.Ladder,
+        vb.PseudoLabeler,
+    )
+    names = {field.name for model in (*models, *SCORERS.values()) for field in fields(model)} - {"features"}
+    assert not [name for name in names if not re.search(rf"[`.]{name}`", page("settings.md"))]
+
+
+def test_links_lead_somewhere():
+    for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\(([^)#:]+)[#)]", path.read_text(encoding="utf-8")):
+            assert (path.parent / target).exists(), f"{path.name}: {target}"

@@ -1,0 +1,30 @@
+"""Kernel bodies for the CPU. Arrays are float32 and C-contiguous unless a docstring says otherwise."""
+
+from voxbayes.compute.kernels.cpu.alignment import add_posteriors, expand
+from voxbayes.compute.kernels.cpu.matrices import (
+    add_into,
+    keep_largest,
+    mask_out,
+    pair_dots,
+    pair_evidence,
+    product_into,
+    scatter_block,
+    top_values,
+)
+from voxbayes.compute.kernels.cpu.solves import solve_packed
+from voxbayes.compute.kernels.cpu.spectra import power_spectra
+
+__all__ = [
+    "add_into",
+    "add_posteriors",
+    "expand",
+    "keep_largest",
+    "mask_out",
+    "pair_dots",
+    "pair_evidence",
+    "power_spectra",
+    "product_into",
+    "scatter_block",
+    "solve_packed",
+    "top_values",
+]

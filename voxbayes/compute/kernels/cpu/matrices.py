@@ -1,0 +1,88 @@
+"""Products, gathers and selections on matrices."""
+
+import numpy as np
+
+from voxbayes.compute.kernels.cpu.jit import kernel
+
+
+def product_into(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    np.matmul(left, right, out=result)
+
+
+@kernel
+def add_into(accumulator: np.ndarray, row: int, column: int, tile: np.ndarray) -> None:
+    """Add a tile to the float64 accumulator, with its corner at (row, column)."""
+    for i in range(tile.shape[0]):
+        target, source = accumulator[row + i, column : column + tile.shape[1]], tile[i]
+        for j in range(len(source)):
+            target[j] += source[j]
+
+
+def scatter_block(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:
+    """matrix[rows × columns] = block, for host arrays of positions."""
+    matrix[rows if len(columns) == matrix.shape[1] else np.ix_(rows, columns)] = block
+
+
+def mask_out(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+    """matrix[rows[k], columns[k]] = −∞, for host arrays of positions."""
+    matrix[rows, columns] = -np.inf
+
+
+@kernel
+def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for d in range(len(a)):
+        total += a[d] * b[d]
+    return total
+
+
+@kernel
+def pair_dots(left: np.ndarray, right: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """left[i[k]] · right[j[k]] for each k."""
+    dots = np.empty(len(i), left.dtype)
+    for k in range(len(i)):
+        dots[k] = dot(left[i[k]], right[j[k]])
+    return dots
+
+
+@kernel
+def pair_evidence(left: np.ndarray, right: np.ndarray, gains: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """For float64 rows [a, b, e]: ½ Σ_d [(a + a′)²/p_d − ln p_d] − e − e′, with p = 1 + (b + b′)·gains."""
+    scores, size = np.empty(len(i), np.float32), len(gains)
+    for k in range(len(i)):
+        one, other = left[i[k]], right[j[k]]
+        weight, twice = one[size] + other[size], 0.0
+        for start in range(0, size, 24):  # one logarithm serves many factors; this many cannot overflow
+            a, b, part, product = one[start:], other[start:], gains[start : start + 24], 1.0
+            for d in range(len(part)):
+                precision = 1 + weight * part[d]
+                twice += (a[d] + b[d]) ** 2 / precision
+                product *= precision
+            twice -= np.log(product)
+        scores[k] = twice / 2 - one[size + 1] - other[size + 1]
+    return scores
+
+
+def top_values(matrix: np.ndarray, count: int) -> np.ndarray:
+    """The `count` largest values of each row, in any order. The matrix is overwritten."""
+    matrix.partition(-count, axis=1)
+    return matrix[:, -count:]
+
+
+@kernel
+def keep_largest(block: np.ndarray, offset: int, best: np.ndarray, found: np.ndarray) -> None:
+    """Merge the columns from `offset` on into each row's descending `best` and their columns. CPU only."""
+    last = best.shape[1] - 1
+    for row in range(len(block)):
+        values, columns = best[row], found[row]
+        for start in range(0, block.shape[1], 128):
+            run, floor, above = block[row, start : start + 128], values[last], np.int32(0)
+            for k in range(len(run)):
+                above |= np.int32(run[k] > floor)
+            for k in range(len(run) if above else 0):
+                if run[k] > values[last]:
+                    place = last
+                    while place and values[place - 1] < run[k]:
+                        values[place], columns[place] = values[place - 1], columns[place - 1]
+                        place -= 1
+                    values[place], columns[place] = run[k], offset + start + k

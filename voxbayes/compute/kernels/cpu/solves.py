@@ -1,0 +1,41 @@
+"""Batches of Cholesky solves."""
+
+import numpy as np
+
+from voxbayes.compute.kernels.cpu.jit import kernel
+from voxbayes.compute.kernels.cpu.lapack import spotrf, spotri, spotrs
+
+
+@kernel
+def solve_packed(packed: np.ndarray, linear: np.ndarray, moments: bool) -> tuple[np.ndarray, float]:
+    """For each row's P = I + unpacked triangle: w = P⁻¹·linear; also Σ ln|P|, which is NaN if a P is not positive.
+
+    With `moments`, the triangle is overwritten by that of P⁻¹ + wwᵀ.
+    """
+    size = linear.shape[1]
+    matrix, means, log_determinant = np.zeros((size, size), np.float32), linear.copy(), 0.0
+    # Fortran sees the transpose, so a packed row is copied to the start of a column of its upper triangle.
+    side = np.array([ord("U")], np.uint8)
+    order, one, status = np.array([size], np.int32), np.ones(1, np.int32), np.zeros(1, np.int32)
+    for u in range(len(linear)):
+        mean = means[u]
+        for i in range(size):
+            source, target = packed[u, i * (i + 1) // 2 :], matrix[i]
+            for j in range(i + 1):
+                target[j] = source[j]
+            target[i] += 1
+        spotrf(side.ctypes, order.ctypes, matrix.ctypes, order.ctypes, status.ctypes)
+        if status[0]:
+            return means, np.nan
+        for i in range(size):
+            log_determinant += 2 * np.log(matrix[i, i])
+        spotrs(
+            side.ctypes, order.ctypes, one.ctypes, matrix.ctypes, order.ctypes, mean.ctypes, order.ctypes, status.ctypes
+        )
+        if moments:
+            spotri(side.ctypes, order.ctypes, matrix.ctypes, order.ctypes, status.ctypes)
+            for i in range(size):
+                source, target, scale = matrix[i], packed[u, i * (i + 1) // 2 :], mean[i]
+                for j in range(i + 1):
+                    target[j] = source[j] + scale * mean[j]
+    return means, log_determinant
