@@ -41,7 +41,7 @@ def test_logistic_minimises_the_prior_weighted_loss(prior):
     assert found == pytest.approx((3, -4.5), rel=0.08)
 
 
-@pytest.mark.parametrize("model", ["logistic", "pav", "xgboost"])
+@pytest.mark.parametrize("model", ["blend", "logistic", "pav", "xgboost"])
 def test_every_model_gives_calibrated_ratios_and_uses_quality(model, tmp_path):
     dev, test = (system(key, seed, duration_bias=0.8) for seed, key in enumerate((DEV, EVAL)))
     vb.Calibration(model, ["duration"]).fit(dev).save(tmp_path / "c.h5")
@@ -66,7 +66,7 @@ def test_trees_learn_what_a_line_cannot():
     assert trees < 0.85 * line
 
 
-@pytest.mark.parametrize("model", ["logistic", "pav", "xgboost"])
+@pytest.mark.parametrize("model", ["blend", "logistic", "pav", "xgboost"])
 def test_separable_scores_give_finite_sensible_ratios(model):
     values, labels = np.r_[np.linspace(5, 6, 20), np.linspace(0, 1, 200)], np.arange(220) < 20
     llrs = vb.Calibration(model).fit(values, labels).apply(values)
@@ -78,6 +78,16 @@ def test_pav_is_monotone_and_bounded():
     calibration = vb.Calibration("pav").fit(system(DEV, 0))
     assert np.diff(llrs := calibration.pav_.apply(np.linspace(-1e3, 1e3, 20001))).min() >= 0
     assert -np.log(DEV.target.sum()) - 1 < llrs[0] < llrs[-1] < np.log((~DEV.target).sum()) + 1
+
+
+def test_the_default_keeps_the_order_and_tempers_outliers():
+    def with_outliers(key, seed):
+        return vb.Scores(key, system(key, seed).values - 12 * key.target * (np.arange(len(key)) % 60 == 0))
+
+    dev, test = with_outliers(DEV, 0), with_outliers(EVAL, 1)
+    default, line = (vb.evaluate(vb.Calibration(**model).fit(dev).apply(test)) for model in ({}, {"model": "logistic"}))
+    assert (default.eer, default.min_cllr) == (vb.evaluate(test).eer, vb.evaluate(test).min_cllr)
+    assert default.cllr < 1.1 * default.min_cllr < line.cllr
 
 
 def test_cross_validation_leaves_out_both_speakers():

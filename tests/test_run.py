@@ -137,7 +137,13 @@ def test_verify(cli, finished, corpus, here):
 def test_verify_knows_what_a_users_calibration_was_trained_on(cli, finished, corpus, here):
     case = ("verify --json", finished / "system.h5", corpus / "eval/sim2-000/0/0.wav", corpus / "eval/sim2-000/1/0.wav")
     for name in ("scores.h5", "scores.txt"):
-        cli("calibrate", finished / name, "--key", finished / "key.txt", f"-o {name}.calibration")
+        cli(
+            "calibrate",
+            finished / name,
+            "--key",
+            finished / "key.txt",
+            f"-o {name}.calibration --set calibration.model=logistic",
+        )
     slope, offset = vb.load("scores.h5.calibration").terms().values()
     plain, again = (
         json.loads(cli(*case, option).stdout)["llr"] for option in ("", "--calibration scores.h5.calibration")

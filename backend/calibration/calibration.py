@@ -21,6 +21,7 @@ from voxbayes.errors import InputError, about, some
 
 log = logging.getLogger(__name__)
 
+_PAV_SHARE = {"pav": 1.0, "blend": 0.75}
 _WORTHWHILE = 0.99  # greedy selection goes on while a system multiplies the held-out Cllr by less
 
 
@@ -28,10 +29,12 @@ _WORTHWHILE = 0.99  # greedy selection goes on while a system multiplies the hel
 class Calibration(Model):
     """Every model starts with logistic regression; "pav" bends its output, and "xgboost" corrects it with trees.
 
+    "blend" keeps a quarter of the line beside PAV: outlying scores are tempered, and no two become a tie.
+
     `weights` fixes the systems' shares, after each is divided by its deviation; `greedy` picks among the systems.
     """
 
-    model: Literal["logistic", "pav", "xgboost"] = "logistic"
+    model: Literal["blend", "logistic", "pav", "xgboost"] = "blend"
     quality: Sequence[str] = ()
     prior: Prior = 0.5
     weights: Sequence[float] | None = None
@@ -109,7 +112,7 @@ class Calibration(Model):
         inputs = columns @ self.mixing_
         self.logistic_ = Logistic(self.prior).fit(inputs, labels)
         linear = self.logistic_.apply(inputs)
-        if self.model == "pav":
+        if self.model in _PAV_SHARE:
             self.pav_ = PAV().fit(linear, labels)
         if self.model == "xgboost":
             rising = 1 + inputs.shape[1] - (columns.shape[1] - systems)
@@ -121,7 +124,8 @@ class Calibration(Model):
         linear = self.logistic_.apply(inputs)
         if self.model == "xgboost":
             return self.boosted_.apply(np.column_stack([linear, inputs]))
-        return self.pav_.apply(linear) if self.model == "pav" else linear
+        share = _PAV_SHARE.get(self.model)
+        return share * self.pav_.apply(linear) + (1 - share) * linear if share else linear
 
     def _select(self, columns: np.ndarray, systems: int, labels: np.ndarray, speakers: Speakers) -> list[int]:
         """Add the system that most lowers the held-out Cllr, while one does."""

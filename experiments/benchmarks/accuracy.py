@@ -157,23 +157,24 @@ def decisions(study: Study) -> Rows:
         for part in ("ocean-dev", "ocean-eval")
     )
     for names, quality, model in (
-        (["cosine"], [], "logistic"),
-        (["cosine"], usual, "logistic"),
+        (["cosine"], [], "blend"),
+        (["cosine"], usual, "blend"),
         (["cosine"], usual, "xgboost"),
-        (["AS-norm"], [], "logistic"),
-        (["AS-norm"], [*usual, "magnitude", "cohort"], "logistic"),
+        (["AS-norm"], [], "blend"),
+        (["AS-norm"], [*usual, "magnitude", "cohort"], "blend"),
+        (["neural"], [], "blend"),
         (["neural"], [], "logistic"),
-        (["AS-norm", "neural"], [*usual, "magnitude", "cohort"], "logistic"),
+        (["AS-norm", "neural"], [*usual, "magnitude", "cohort"], "blend"),
+        (["i-vectors"], [], "blend"),
+        (["i-vectors"], usual, "blend"),
         (["i-vectors"], [], "logistic"),
-        (["i-vectors"], usual, "logistic"),
-        (["i-vectors"], [], "pav"),
-        (["neural", "i-vectors"], [], "logistic"),
-        (["neural", "i-vectors"], usual, "logistic"),
+        (["neural", "i-vectors"], [], "blend"),
+        (["neural", "i-vectors"], usual, "blend"),
     ):
         result = measure(
             vb.Calibration(model, quality).fit([dev[name] for name in names]).apply([test[name] for name in names])
         )
-        label = ", ".join(quality) + f" ({model})" * (model != "logistic")
+        label = ", ".join(quality) + f" ({model})" * (model != "blend")
         yield [
             " + ".join(names),
             label or "-",

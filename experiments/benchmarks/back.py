@@ -157,9 +157,9 @@ def calibration(bench: Bench) -> Iterator[Row]:
             LogisticRegression(class_weight="balanced").fit(scores.values[:, None], scores.trials.labels)
 
         seconds, command = (
-            timed(partial(vb.Calibration().fit, scores)),
-            bench.command("calibrate scores.h5 --key key.h5 -o calibration.h5"),
+            timed(partial(vb.Calibration("logistic").fit, scores)),
+            bench.command("calibrate scores.h5 --key key.h5 -o calibration.h5 --set calibration.model=logistic"),
         )
-        yield Row("Calibration", f"{count:,} trials", seconds, command, {"scikit-learn": bench.peer(plain)})
+        yield Row("Logistic calibration", f"{count:,} trials", seconds, command, {"scikit-learn": bench.peer(plain)})
         seconds = timed(partial(vb.load("calibration.h5").apply, scores))
         yield Row("Applying it", f"{count:,} trials", seconds, bench.command("apply calibration.h5 scores.h5 -o llrs"))
