@@ -116,5 +116,6 @@ def hold_out(facts: Facts, parts: int = 4) -> np.ndarray:
     """A mask of one in `parts` of the speakers that give target trials: at least two, and leaving at least two."""
     testable = len(testable_speakers(facts))
     if testable < 4:
-        raise InputError(f"only {testable} speakers give target trials, and holding some out takes 4. Add speakers.")
+        raise InputError(f"holding out speakers takes 4 who give target trials, and there are {testable}. "
+            "Each needs two recordings, in different sessions if those are known.")
     return speaker_folds(facts, max(min(parts, testable // 2), testable // _MOST_HELD_OUT), seed=parts) == 0

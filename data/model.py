@@ -18,6 +18,7 @@ Natural: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
 NonNegative: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
 Fraction: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Size: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Prior: TypeAlias = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 
 

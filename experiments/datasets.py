@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -79,17 +80,20 @@ class Datasets:
                 train, test = _split(train, "evaluation")
             if dev is None and needs_dev:
                 train, dev = _split(train, "dev")
-        named = {"training": train, "unlabelled": unlabeled, "dev": dev and dev.data, "evaluation": test.data}
-        sets = {name: data.value for name, data in named.items() if data}
-        for name, other in sets.items():
+        datasets = cls(train, unlabeled, dev, test)
+        sets = {role: source.value for role, source in datasets.by_role().items()}
+        for role, other in sets.items():
             if isinstance(other, Embeddings) != isinstance(train.value, Embeddings):
-                raise InputError(
-                    f"the training data is {type(train.value).__name__} but the {name} data is {type(other).__name__}."
-                )
-        for first, second in (("training", "evaluation"), ("training", "dev"), ("dev", "evaluation")):
-            if first in sets and second in sets and not files.allow_shared_speakers:
+                raise InputError(f"the train data is {type(train.value).__name__}, but the {role} data is {type(other).__name__}.")
+        for first, second in combinations([role for role in ("train", "dev", "eval") if role in sets], 2):
+            if not files.allow_shared_speakers:
                 check_disjoint(first, sets[first].facts, second, sets[second].facts)
-        return cls(train, unlabeled, dev, test)
+        return datasets
+
+    def by_role(self) -> dict[str, Any]:
+        """Those of the four sets that are there."""
+        sets = {"train": self.train, "unlabeled": self.unlabeled, "dev": self.dev and self.dev.data, "eval": self.eval.data}
+        return {role: source for role, source in sets.items() if source}
 
 
 def _split(train: Stamped[Data], role: str) -> tuple[Stamped[Data], TrialSet]:

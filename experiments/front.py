@@ -1,5 +1,7 @@
 """The front half of a run: from audio or statistics to vectors."""
 
+import os
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +19,7 @@ from voxbayes.experiments.settings import DataFiles, Settings
 from voxbayes.experiments.stages import Stages, Stamped
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.frontend.ivector.ubm import UBM
+from voxbayes.frontend.recordings import report_bad
 from voxbayes.system.loading import load_part
 
 _FINAL_ITERATIONS = 2
@@ -38,64 +41,76 @@ class Pilot:
 @dataclass(frozen=True)
 class Vectors:
     train: Stamped[Embeddings]
-    unlabeled: Stamped[Embeddings] | None
-    dev: Stamped[Embeddings] | None
     eval: Stamped[Embeddings]
+    unlabeled: Stamped[Embeddings] | None = None
+    dev: Stamped[Embeddings] | None = None
     extractor: IVectorExtractor | None = None
     pilot: Pilot | None = None
 
 
 def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
-    sets: dict[str, Any] = {
-        "train": data.train,
-        "unlabeled": data.unlabeled,
-        "dev": data.dev and data.dev.data,
-        "eval": data.eval.data,
-    }
+    sets = data.by_role()
     if isinstance(data.train.value, Embeddings):
         return Vectors(**sets)
-    learned_from = [name for name in ("train", "unlabeled") if sets[name]]
-    ubm = _ubm(settings, [sets[name] for name in learned_from], stages)
-    for name in learned_from:
-        if isinstance(audio := sets[name].value, Utterances):
+    if stages.skipped is None:
+        _check_files(settings, [source.value for source in sets.values() if type(source.value) is Utterances])
+    learned_from = [role for role in ("train", "unlabeled") if role in sets]
+    front = _Front(stages, _ubm(settings, [sets[role] for role in learned_from], stages))
+    sets |= {role: front.statistics(role, sets[role]) for role in learned_from}
+    train, *others = parts = [sets[role] for role in learned_from]
 
-            def align(work: Work, audio: Utterances = audio) -> Stats:
-                return ubm.value.transform(audio, work=work, skipped=stages.skipped)
+    model, pilot = settings.build(IVectorExtractor, "ivector"), None
+    model = model.clone(rank=model.rank_for(sum(len(part.value) for part in parts), front.ubm.value))
+    if data.dev or len(testable_speakers(train.value.facts)) < _LEAST_CALIBRATION_SPEAKERS:
+        extractor = front.train("extractor", model, parts)
+    else:  # the speakers that will calibrate join the training only for its last iterations
+        held = hold_out(train.value.facts, _PILOT_PARTS)
+        rest = Stamped(train.value.take(~held), stamp(train, "pilot"))
+        final = min(_FINAL_ITERATIONS, -(-model.iterations // 2))
+        extractor = front.train("pilot", model.clone(iterations=max(1, model.iterations - final)), [rest, *others])
+        pilot = Pilot(front.embed("pilot", Stamped(copy(extractor.value), extractor.stamp), train), held)  # a copy, to free its caches
+        extractor = front.train("extractor", model.clone(iterations=final), parts, extractor)
+    vectors = {role: front.embed(role, extractor, source) for role, source in sets.items()}
+    return Vectors(**vectors, extractor=extractor.value, pilot=pilot)
 
-            sets[name] = stages.run(f"{name}.stats", Stats, align, ubm, sets[name])
+
+@dataclass(frozen=True)
+class _Front:
+    """The stages that follow the UBM."""
+
+    stages: Stages
+    ubm: Stamped[UBM]
+
+    def statistics(self, name: str, source: Stamped[Any]) -> Stamped[Stats]:
+        def align(work: Work) -> Stats:
+            return self.ubm.value.transform(source.value, work=work, skipped=self.stages.skipped)
+
+        if isinstance(source.value, Stats):
+            return Stamped(self.ubm.value.adopt(source.value), source.stamp)
+        return self.stages.run(f"{name}.stats", Stats, align, self.ubm, source)
 
     def train(
-        name: str, model: IVectorExtractor, parts: list[Stamped[Stats]], start: Stamped[Any] | None = None
+        self, name: str, model: IVectorExtractor, parts: list[Stamped[Stats]], start: Stamped[Any] | None = None
     ) -> Stamped[IVectorExtractor]:
-        inputs = (model, ubm, parts, start)
+        inputs = (model, self.ubm, parts, start)
 
         def fit(work: Work) -> IVectorExtractor:
-            stats = _together([ubm.value.adopt(part.value) for part in parts])
-            return model.clone().fit(
-                stats, ubm.value, start=start.value if start else None, checkpoint=work.checkpoint(*inputs)
-            )
+            stats, earlier = _together([part.value for part in parts]), start.value if start else None
+            return model.clone().fit(stats, self.ubm.value, start=earlier, checkpoint=work.checkpoint(*inputs))
 
-        return stages.run(name, IVectorExtractor, fit, *inputs)
+        return self.stages.run(name, IVectorExtractor, fit, *inputs)
 
-    def embed(name: str, extractor: Stamped[IVectorExtractor], source: Stamped[Data]) -> Stamped[Embeddings]:
+    def embed(self, name: str, extractor: Stamped[IVectorExtractor], source: Stamped[Any]) -> Stamped[Embeddings]:
         def transform(work: Work) -> Embeddings:
-            return extractor.value.transform(source.value, work=work, skipped=stages.skipped)  # type: ignore[arg-type]
+            return extractor.value.transform(source.value, work=work, skipped=self.stages.skipped)
 
-        return stages.run(f"{name}.emb", Embeddings, transform, extractor, source)
+        return self.stages.run(f"{name}.emb", Embeddings, transform, extractor, source)
 
-    model, parts, pilot = settings.build(IVectorExtractor, "ivector"), [sets[name] for name in learned_from], None
-    model = model.clone(rank=model.rank_for(sum(len(part.value) for part in parts), ubm.value))
-    if data.dev or len(testable_speakers(parts[0].value.facts)) < _LEAST_CALIBRATION_SPEAKERS:
-        extractor = train("extractor", model, parts)
-    else:  # the speakers that will calibrate join the training only for its last iterations
-        held, final = hold_out(parts[0].value.facts, _PILOT_PARTS), min(_FINAL_ITERATIONS, -(-model.iterations // 2))
-        rest = Stamped(parts[0].value.take(~held), stamp(parts[0], "pilot"))
-        early = train("pilot", model.clone(iterations=max(1, model.iterations - final)), [rest, *parts[1:]])
-        pilot = Pilot(embed("pilot", early, parts[0]), held)
-        extractor = train("extractor", model.clone(iterations=final), parts, early)
-        del early
-    vectors: dict[str, Any] = {name: source and embed(name, extractor, source) for name, source in sets.items()}
-    return Vectors(**vectors, extractor=extractor.value, pilot=pilot)
+
+def _check_files(settings: Settings, lists: list[Utterances]) -> None:
+    """If a file is missing from any list, name the bad recordings of all of them now, not after the training."""
+    if not all(path.endswith("|") or os.path.exists(path) for audio in lists for path in audio.facts["path"]):  # noqa: PTH110
+        report_bad(_together(lists), settings.features(lists[0]), None)
 
 
 def _ubm(settings: Settings, parts: list[Stamped[Data]], stages: Stages) -> Stamped[UBM]:
@@ -108,19 +123,20 @@ def _ubm(settings: Settings, parts: list[Stamped[Data]], stages: Stages) -> Stam
         return Stamped(UBM.from_node(stats[0].ubm), stats[0].ubm.fingerprint())
     audio = _together([part.value for part in parts])
     model = settings.ubm(audio)
+    skipped: dict[str, str] | None = None if stages.skipped is None else {}  # the next stage lists them all
 
     def fit(work: Work) -> UBM:
-        # Bad recordings are reported by the next stage, which reads them all.
-        return model.clone().fit(
-            audio, checkpoint=work.checkpoint(model, parts), skipped=None if stages.skipped is None else {}
-        )
+        return model.clone().fit(audio, checkpoint=work.checkpoint(model, parts), skipped=skipped)
 
     return stages.run("ubm", UBM, fit, model, parts)
 
 
 def _together(parts: list[Any]) -> Any:
-    """The training and the unlabelled data as one. They are separate lists, so their ids may clash."""
-    first, *others = parts
-    if others and set(first.ids) & set(others[0].ids):
-        others = [others[0].with_facts(others[0].facts.assign(id=others[0].ids + " (unlabelled)"))]
-    return type(first).concat([first, *others])
+    """Separate lists as one. Where their ids clash, the later list's get its number."""
+    seen: set[str] = set()
+    renamed = []
+    for number, part in enumerate(parts, 1):
+        ids = part.ids if seen.isdisjoint(part.ids) else part.ids + f" (list {number})"
+        seen.update(ids)
+        renamed.append(part.with_facts(part.facts.assign(id=ids)))
+    return type(parts[0]).concat(renamed)

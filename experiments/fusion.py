@@ -20,6 +20,7 @@ from voxbayes.data.scores import Scores
 from voxbayes.data.work import Work
 from voxbayes.experiments.front import Vectors
 from voxbayes.experiments.stages import Stages, Stamped
+from voxbayes.frontend.extractor import Extractor
 from voxbayes.ladder.model import Ladder
 from voxbayes.system.system import System
 
@@ -59,30 +60,24 @@ def train_backend(name: str, backend: Backend, vectors: Vectors, dev: Dev | None
     return fitted
 
 
-def train_candidates(
-    fusion: Fusion,
-    base: Backend,
-    ladder: Ladder,
-    calibration: Calibration,
-    vectors: Vectors,
-    dev: Dev,
-    stages: Stages,
-    population: str,
-) -> dict[str, Candidate]:
+def train_backends(fusion: Fusion, base: Backend, ladder: Ladder, vectors: Vectors, dev: Dev, stages: Stages) -> dict[str, Backend]:
+    inputs = (ladder, vectors.train, vectors.unlabeled)
+
+    def fit_ladder(work: Work) -> Ladder:
+        unlabeled = vectors.unlabeled and vectors.unlabeled.value
+        return ladder.clone().fit(vectors.train.value, unlabeled=unlabeled, checkpoint=work.checkpoint(*inputs))
+
+    def unfitted(name: str) -> Backend:
+        if name != "ladder":  # the settings under [scorer] serve the scorer that they were given for
+            return base if type(base.scorer) is SCORERS[name] else base.clone(scorer=SCORERS[name]())
+        network = stages.run("ladder", Ladder, fit_ladder, *inputs).value
+        return base.clone(transforms=[network, *(base.transforms or (Center(), LengthNorm()))], scorer=SCORERS["jb"]())
+
+    return {name: train_backend(f"backend.{name}", unfitted(name), vectors, dev, stages).value for name in fusion.systems}
+
+
+def calibrate_candidates(backends: dict[str, Backend], calibration: Calibration, extractor: Extractor | None, dev: Dev, population: str) -> dict[str, Candidate]:
     """Each system alone, all of them fused and, if there is a ladder network, the others fused."""
-    backends = {}
-    for name in fusion.systems:
-        backend = base.clone(scorer=SCORERS.get(name, SCORERS["jb"])())
-        if name == "ladder":
-            inputs = (ladder, vectors.train, vectors.unlabeled)
-
-            def fit(work: Work, inputs: tuple[Any, ...] = inputs) -> Ladder:
-                unlabeled = vectors.unlabeled and vectors.unlabeled.value
-                return ladder.clone().fit(vectors.train.value, unlabeled=unlabeled, checkpoint=work.checkpoint(*inputs))
-
-            network = stages.run("ladder", Ladder, fit, *inputs).value
-            backend = backend.clone(transforms=[network, *(base.transforms or (Center(), LengthNorm()))])
-        backends[name] = train_backend(f"backend.{name}", backend, vectors, dev, stages).value
     groups = {name: [name] for name in backends}
     if "ladder" in backends and len(backends) > 2:
         groups["fusion-without-ladder"] = [name for name in backends if name != "ladder"]
@@ -95,7 +90,7 @@ def train_candidates(
         fitted = calibration.clone().fit(inputs, names=names, population=population)
         members = [backends[name] for name in names]
         return Candidate(
-            System(vectors.extractor, members if len(members) > 1 else members[0], fitted), fitted.held_out(inputs)
+            System(extractor, members if len(members) > 1 else members[0], fitted), fitted.held_out(inputs)
         )
 
     return {name: candidate(names) for name, names in groups.items()}

@@ -22,11 +22,14 @@ from voxbayes.data.formats.reader import Reader
 from voxbayes.data.formats.trial_lists import write_scores, write_trials
 from voxbayes.data.model import Model
 from voxbayes.data.scores import Scores
+from voxbayes.data.trials import Trials
 from voxbayes.data.utterances import Utterances
+from voxbayes.data.work import Work
 from voxbayes.errors import import_extra
 from voxbayes.experiments import fusion
 from voxbayes.experiments.datasets import Datasets
 from voxbayes.experiments.front import Vectors, make_vectors
+from voxbayes.experiments.fusion import Fusion
 from voxbayes.experiments.settings import DataFiles, Reporting, Settings
 from voxbayes.experiments.stages import Stages
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
@@ -53,48 +56,66 @@ class Result:
         return f"{measures}\n\n{aligned(self.table)}" if self.table else measures
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """A recipe's unfitted models. Building them checks every setting before any work is done."""
+
+    files: DataFiles
+    backend: Backend
+    calibration: Calibration
+    ladder: Ladder
+    fusion: Fusion
+    reporting: Reporting
+
+    @classmethod
+    def of(cls, settings: Settings) -> "_Plan":
+        settings.ubm()
+        settings.build(IVectorExtractor, "ivector")
+        plan = cls(
+            settings.build(DataFiles, "data"),
+            settings.backend(),
+            settings.build(Calibration, "calibration"),
+            settings.build(Ladder, "ladder"),
+            settings.build(Fusion, "fusion"),
+            settings.build(Reporting, "evaluation"),
+        )
+        if "ladder" in plan.fusion.systems:
+            import_extra("torch", "neural", "The ladder network")
+        return plan
+
+    @property
+    def population(self) -> str:
+        """Whom the calibration is trained on."""
+        names = ", ".join(Path(path).name for path in self.files.dev or self.files.train)
+        return names if self.files.dev else f"speakers held out of {names}"
+
+    def check_conditions(self, trials: Trials) -> None:
+        for name in protocols.choose(trials, self.reporting.preset, self.reporting.p_target, self.reporting.by).by:
+            condition(trials, name)
+
+
 def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = None, *, skip_bad: bool = False) -> Result:
     """Leave scores.txt, key.txt, system.h5, metrics.json and settings.toml in `folder`, beside each stage's output."""
-    folder, files, backend = Path(folder), settings.build(DataFiles, "data"), settings.backend()
-    calibration, reporting = settings.build(Calibration, "calibration"), settings.build(Reporting, "evaluation")
-    fused, ladder = settings.build(fusion.Fusion, "fusion"), settings.build(Ladder, "ladder")
-    used: dict[str, Model] = {"ivector": settings.build(IVectorExtractor, "ivector"), "calibration": calibration}
-    used |= {"backend": backend, "adaptation": backend.adaptation, "normalization": backend.normalization}
-    settings.ubm()  # every setting is checked before any work
-    if "ladder" in fused.systems:
-        import_extra("torch", "neural", "The ladder network")
-        used["ladder"] = ladder
+    folder, plan = Path(folder), _Plan.of(settings)
+    reader = replace(reader or Reader(), labels=plan.files.labels)
     with protecting_inputs():
-        data = Datasets.read(files, replace(reader or Reader(), labels=files.labels), needs_dev=bool(fused.systems))
+        data = Datasets.read(plan.files, reader, needs_dev=bool(plan.fusion.systems))
+        plan.check_conditions(data.eval.trials)
         for name in _OUTPUTS:
             check_output(folder / name)
-        for name in protocols.choose(data.eval.trials, reporting.preset, reporting.p_target, reporting.by).by:
-            condition(data.eval.trials, name)  # a misspelt column, too, should be found now
-        from_audio = type(data.train.value) is Utterances
-        if from_audio and "quality" not in settings.tables.get("calibration", {}):
-            calibration.set_params(quality=_AUDIO_QUALITY)
+        if type(data.train.value) is Utterances and "quality" not in settings.tables.get("calibration", {}):
+            plan.calibration.set_params(quality=_AUDIO_QUALITY)
 
-        stages, table = Stages(folder, {} if skip_bad else None), []
+        stages = Stages(folder, {} if skip_bad else None)
         vectors = make_vectors(settings, data, stages)
-        dev, test = (
-            data.dev.on(vectors.dev.value) if data.dev and vectors.dev else None,
-            data.eval.on(vectors.eval.value),
-        )
-        population = ("" if files.dev else "speakers held out of ") + ", ".join(
-            Path(path).name for path in files.dev or files.train
-        )
-        if fused.systems and dev:
-            candidates = fusion.train_candidates(fused, backend, ladder, calibration, vectors, dev, stages, population)
-            system = candidates[best := fusion.best_on_dev(candidates)].system
-            log.info(f"scores.txt and system.h5 are those of {best}, which has the lowest cross-validated Cllr on dev.")
-            by_set = {"dev": {name: candidate.dev_scores for name, candidate in candidates.items()}}
-            by_set["eval"] = {name: candidate.system.score(*test) for name, candidate in candidates.items()}
-            table = fusion.report(by_set, folder, reporting.get_params())
-            write_text(folder / "table.txt", aligned(table) + "\n")
+        dev = data.dev.on(vectors.dev.value) if data.dev and vectors.dev else None
+        test = data.eval.on(vectors.eval.value)
+        if plan.fusion.systems and dev:
+            system, table = _train_fusion(plan, vectors, dev, test, stages)
         else:
-            system = _train_system(backend, calibration, vectors, dev, stages, population)
+            system, table = _train_system(plan, vectors, dev, stages), []
         scores = system.score(*test)
-        evaluation = None if test.key.target is None else evaluate(scores, **reporting.get_params())
+        evaluation = None if test.key.target is None else evaluate(scores, **plan.reporting.get_params())
 
         system.save(folder / "system.h5")
         write_trials(folder / "key.txt", test.key)
@@ -102,20 +123,40 @@ def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = Non
         write_scores(folder / "scores.txt", scores)
         write_text(folder / "metrics.json", json.dumps(evaluation and evaluation.to_dict(), indent=2) + "\n")
         write_skipped(folder / "skipped.tsv", stages.skipped)
-        if from_audio and vectors.extractor and not files.ubm:
-            used |= {"ubm": vectors.extractor.ubm_, "features": settings.features(data.train.value)}  # type: ignore[arg-type]
-        write_text(folder / "settings.toml", settings.with_defaults(**used).to_toml())
+        write_text(folder / "settings.toml", _spelled_out(settings, plan, vectors.extractor).to_toml())
     return Result(system, scores, evaluation, vectors, table)
 
 
-def _train_system(
-    backend: Backend, calibration: Calibration, vectors: Vectors, dev: Dev | None, stages: Stages, population: str
-) -> System:
-    fitted, train, pilot = (
-        fusion.train_backend("backend", backend, vectors, dev, stages),
-        vectors.train.value,
-        vectors.pilot,
-    )
+def _spelled_out(settings: Settings, plan: _Plan, extractor: IVectorExtractor | None) -> Settings:
+    backend = plan.backend
+    used: dict[str, Model] = {"backend": backend, "adaptation": backend.adaptation, "normalization": backend.normalization}
+    used["calibration"] = plan.calibration
+    if "ladder" in plan.fusion.systems:
+        used["ladder"] = plan.ladder
+    if extractor:
+        used["ivector"] = settings.build(IVectorExtractor, "ivector")
+        if extractor.ubm_.features_:
+            used |= {"ubm": extractor.ubm_, "features": extractor.ubm_.features_}
+    return settings.with_defaults(**used)
+
+
+def _train_fusion(plan: _Plan, vectors: Vectors, dev: Dev, test: Dev, stages: Stages) -> tuple[System, list[list[str]]]:
+    backends = fusion.train_backends(plan.fusion, plan.backend, plan.ladder, vectors, dev, stages)
+    candidates = fusion.calibrate_candidates(backends, plan.calibration, vectors.extractor, dev, plan.population)
+    best = fusion.best_on_dev(candidates)
+    log.info(f"scores.txt and system.h5 are those of {best}, which has the lowest cross-validated Cllr on dev.")
+    scores = {
+        "dev": {name: candidate.dev_scores for name, candidate in candidates.items()},
+        "eval": {name: candidate.system.score(*test) for name, candidate in candidates.items()},
+    }
+    table = fusion.report(scores, stages.folder, plan.reporting.get_params())
+    write_text(stages.folder / "table.txt", aligned(table) + "\n")
+    return candidates[best].system, table
+
+
+def _train_system(plan: _Plan, vectors: Vectors, dev: Dev | None, stages: Stages) -> System:
+    fitted = fusion.train_backend("backend", plan.backend, vectors, dev, stages)
+    train, pilot = vectors.train.value, vectors.pilot
     if not (dev or pilot) and (vectors.extractor or len(testable_speakers(train.facts)) < LEAST_SPEAKERS):
         log.warning("Too few speakers give target trials to calibrate on, so the scores are not likelihood ratios.")
         return System(vectors.extractor, fitted.value)
@@ -132,8 +173,8 @@ def _train_system(
         unheard = Dev(early.take(held), draw_trials(early.facts.take(held)))
         return fitted.value.cross_scores(early, [Fold(np.flatnonzero(~held), unheard)])
 
-    inputs = (calibration, fitted, pilot and pilot.embeddings, population)
-    calibrated = stages.run(
-        "calibration", Calibration, lambda _: calibration.clone().fit(scores(), population=population), *inputs
-    )
-    return System(vectors.extractor, fitted.value, calibrated.value)
+    def calibrate(work: Work) -> Calibration:
+        return plan.calibration.clone().fit(scores(), population=plan.population)
+
+    inputs = (plan.calibration, fitted, pilot and pilot.embeddings, plan.population)
+    return System(vectors.extractor, fitted.value, stages.run("calibration", Calibration, calibrate, *inputs).value)

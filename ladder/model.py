@@ -1,7 +1,7 @@
 """The ladder network as a model over embeddings. Training needs torch; applying it does not."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -21,6 +21,9 @@ from voxbayes.data.embeddings import Embeddings, as_embeddings
 from voxbayes.data.facts import Facts
 from voxbayes.data.model import Count, Fraction, Natural, NonNegative, Positive
 from voxbayes.data.record import Record
+from voxbayes.data.formats.tree import Node
+from voxbayes.data.stored import Stored
+from voxbayes.data.trials import Trials
 from voxbayes.data.work import Work
 from voxbayes.errors import InputError, about, import_extra
 from voxbayes.frontend.extractor import Extractor
@@ -28,6 +31,26 @@ from voxbayes.ladder.pseudo_labels import PseudoLabeler
 
 log = logging.getLogger(__name__)
 _HELD_OUT_PARTS = 5
+
+
+@dataclass
+class Encoder(Stored):
+    """The clean encoder in NumPy. Layer k has the arrays `weightk`, `biask` and `slopek`."""
+
+    layers: dict[str, np.ndarray]
+
+    def apply(self, h: np.ndarray) -> np.ndarray:
+        for k in range(len(self.layers) // 3):
+            h = h @ self.layers[f"weight{k}"] + self.layers[f"bias{k}"]
+            h = np.maximum(h, 0) + self.layers[f"slope{k}"] * np.minimum(h, 0)
+        return h
+
+    def to_node(self) -> Node:
+        return Node("Encoder", arrays=self.layers)
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        return cls(node.arrays)
 
 
 @dataclass(eq=False)
@@ -77,27 +100,14 @@ class Ladder(Transform, Extractor):
             labels = PseudoLabeler(seed=self.seed).fit(domains[1], train=domains[0]).labels_
             supervised.append(labelled_only(Embeddings(inputs[1].vectors, labels)))
         masks = [hold_out(domain.facts, _HELD_OUT_PARTS) for domain in supervised]
-        rest, tests = (
-            [domain.take(mask == side) for domain, mask in zip(supervised, masks, strict=True)]
-            for side in (False, True)
-        )
+        rest = [domain.take(~held) for domain, held in zip(supervised, masks, strict=True)]
+        validate = _validator([domain.take(held) for domain, held in zip(supervised, masks, strict=True)])
         codes = [speaker_codes(domain) for domain in rest]
-        keys = [draw_trials(test.facts, targets=5000, nontargets=20_000) for test in tests]
-
-        def validate(layers: dict[str, np.ndarray]) -> float:
-            errors = []
-            for test, key in zip(tests, keys, strict=True):
-                features = encode_folded(layers, test.vectors)
-                scores = Chain([], Cosine()).score(Embeddings(features - features.mean(axis=0), Facts(test.ids)), key)
-                errors.append(Curve.of(scores.values, key.labels).eer())
-            return float(np.mean(errors))
-
         labelled = np.concatenate([domain.vectors for domain in rest])
         classes = np.concatenate([codes[0], *(own + codes[0].max() + 1 for own in codes[1:])])
         everything = np.concatenate([rest[0].vectors, *(domain.vectors for domain in inputs[1:])])
         layers, self.errors_ = train(self, labelled, classes, everything, validate, checkpoint)
-        self.mean_ = means[-1]
-        vars(self).update({f"{name}_": array for name, array in layers.items()})
+        self.mean_, self.encoder_ = means[-1], Encoder(layers)
         log.info(
             f"Ladder network: held-out EER went from {self.errors_[0]:.2%} to {self.errors_.min():.2%} "
             f"in epoch {self.errors_.argmin()} of {len(self.errors_) - 1}."
@@ -105,18 +115,15 @@ class Ladder(Transform, Extractor):
         return self
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
-        layers = {name.removesuffix("_"): value for name, value in vars(self).items()}
-        return encode_folded(layers, _scaled(vectors - self.mean_))
+        return self.encoder_.apply(_scaled(vectors - self.mean_))
 
     def transform(self, data: Any, *, work: Work | None = None, skipped: dict[str, str] | None = None) -> Any:
         """Embeddings give Embeddings, and an array gives an array."""
         self.require_fitted()
         features = apply_all([self], self._checked(data).vectors)
-        return (
-            Embeddings(features, data.facts, extractor=self._cached_fingerprint)
-            if isinstance(data, Embeddings)
-            else features
-        )
+        if isinstance(data, Embeddings):
+            return Embeddings(features, data.facts, extractor=self._cached_fingerprint)
+        return features
 
     @cached_property
     def _cached_fingerprint(self) -> str:
@@ -125,9 +132,8 @@ class Ladder(Transform, Extractor):
     def _checked(self, data: Any) -> Embeddings:
         if isinstance(data, Record) and not isinstance(data, Embeddings):
             raise InputError(f"a ladder network takes embeddings, not {type(data).__name__}. Extract those first.")
-        (embeddings := as_embeddings(data)).check_matches(
-            self.n_features_in_, self.extractor_, "the ladder network's training data"
-        )
+        embeddings = as_embeddings(data)
+        embeddings.check_matches(self.n_features_in_, self.extractor_, "the ladder network's training data")
         return embeddings
 
 
@@ -135,8 +141,13 @@ def _scaled(vectors: np.ndarray) -> np.ndarray:
     return unit_rows(vectors, np.sqrt(vectors.shape[1]))
 
 
-def encode_folded(layers: dict[str, np.ndarray], h: np.ndarray) -> np.ndarray:
-    for k in range(sum(name.startswith("weight") for name in layers)):
-        h = h @ layers[f"weight{k}"] + layers[f"bias{k}"]
-        h = np.maximum(h, 0) + layers[f"slope{k}"] * np.minimum(h, 0)
-    return h
+def _validator(domains: list[Embeddings]) -> Callable[[dict[str, np.ndarray]], float]:
+    """A function from folded layers to their centred-cosine EER, averaged over these domains."""
+    keys = [draw_trials(domain.facts, targets=5000, nontargets=20_000) for domain in domains]
+
+    def error(encoder: Encoder, domain: Embeddings, key: Trials) -> float:
+        features = encoder.apply(domain.vectors)
+        scores = Chain([], Cosine()).score(Embeddings(features - features.mean(axis=0), domain.ids), key)
+        return Curve.of(scores.values, key.labels).eer()
+
+    return lambda layers: float(np.mean([error(Encoder(layers), *test) for test in zip(domains, keys, strict=True)]))

@@ -47,9 +47,8 @@ class PseudoLabeler(Model):
         A back end, or labelled vectors to `train` one on, gives a space in which sessions count for less.
         """
         embeddings = as_embeddings(data)
-        rows = np.flatnonzero(
-            ~(embeddings.facts.columns.get("duration", np.full(len(embeddings), np.nan)) < self.min_duration)
-        )
+        durations = embeddings.facts.columns.get("duration", np.full(len(embeddings), np.nan))
+        rows = np.flatnonzero(~(durations < self.min_duration))  # an unknown duration passes
         if not rows.size:
             raise InputError(f"every recording is shorter than {self.min_duration:g} s.")
         kept = embeddings.take(rows)
@@ -59,22 +58,12 @@ class PseudoLabeler(Model):
         points = backend.voices(kept) if backend else kept.vectors
         for remaining in reversed(range(self.rounds)):
             found = SpeakerClustering(self.speakers, self.method, self.seed).fit(points)
-            clusters = found.labels_
-            if self.purify:
-                clusters = np.where(
-                    centroid_cosines(points, clusters) >= np.cos(np.radians(self.max_angle)), clusters, -1
-                )
-                clusters = np.where(np.bincount(clusters + 1)[clusters + 1] >= self.min_size, clusters, -1)
-            if clusters.max() < 0:
-                raise InputError("purifying left no cluster. Raise pseudo.max_angle, or lower pseudo.min_size.")
-            names = np.where(
-                clusters >= 0, as_text([f"cluster{k:06d}" for k in range(clusters.max() + 1)])[clusters], NO_SPEAKER
-            )
+            clusters = self._purified(points, found.labels_) if self.purify else found.labels_
+            names = as_text([*(f"cluster{k:06d}" for k in range(clusters.max() + 1)), NO_SPEAKER])[clusters]
             if remaining:
+                labelled = labelled_only(Embeddings(kept.vectors, speaker=names))
                 scorer = JointBayesian(_ROUND_SHRINKAGE, _ROUND_SHRINKAGE)
-                points = Chain.train(
-                    [Center(), LengthNorm()], scorer, labelled_only(Embeddings(kept.vectors, speaker=names))
-                ).voices(kept.vectors)
+                points = Chain.train([Center(), LengthNorm()], scorer, labelled).voices(kept.vectors)
         speakers = np.full(len(embeddings), NO_SPEAKER, object)
         speakers[rows] = names
         self.labels_, self.curve_ = Facts(embeddings.ids, speaker=speakers), found.curve_
@@ -87,6 +76,14 @@ class PseudoLabeler(Model):
         if not embeddings.facts.known("duration").all() and self.min_duration:
             log.info("Durations are not known for all recordings, so short ones may remain. Give them with --labels.")
         return self
+
+    def _purified(self, points: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+        """With −1 for the vectors that are dropped."""
+        near = centroid_cosines(points, clusters) >= np.cos(np.radians(self.max_angle))
+        kept = near & (np.bincount(clusters, near)[clusters] >= self.min_size)
+        if not kept.any():
+            raise InputError("purifying left no cluster. Raise pseudo.max_angle, or lower pseudo.min_size.")
+        return np.where(kept, clusters, -1)
 
     def agreement(self, facts: Facts) -> dict[str, float]:
         """Purity and normalised mutual information against true speakers, over the recordings that were kept."""

@@ -87,7 +87,7 @@ def test_the_default_keeps_the_order_and_tempers_outliers():
     dev, test = with_outliers(DEV, 0), with_outliers(EVAL, 1)
     default, line = (vb.evaluate(vb.Calibration(**model).fit(dev).apply(test)) for model in ({}, {"model": "logistic"}))
     assert (default.eer, default.min_cllr) == (vb.evaluate(test).eer, vb.evaluate(test).min_cllr)
-    assert default.cllr < 1.1 * default.min_cllr < line.cllr
+    assert default.cllr - default.min_cllr < (line.cllr - line.min_cllr) / 2
 
 
 def test_cross_validation_leaves_out_both_speakers():

@@ -123,11 +123,11 @@ def test_a_feature_does_not_depend_on_its_batch(ladder):
 
 
 def test_folded_layers_are_the_clean_encoder(network):
-    from voxbayes.ladder.model import encode_folded
+    from voxbayes.ladder.model import Encoder
     from voxbayes.ladder.training import fold
 
     np.testing.assert_allclose(
-        encode_folded(fold(network, torch.tensor(X)), X), encode(network, X, [0] * 4)[-2][3], atol=1e-9
+        Encoder(fold(network, torch.tensor(X))).apply(X), encode(network, X, [0] * 4)[-2][3], atol=1e-9
     )
 
 

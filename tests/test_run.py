@@ -93,6 +93,8 @@ def test_faults_are_found_before_training(cli, here, corpus):
     assert "'ghost'" in cli.fails(*train, "--eval", corpus / "eval", "--key key")
     assert "--allow-shared-speakers" in cli.fails(*train, "--eval", corpus / "train/list.tsv")
     assert "no column 'age'" in cli.fails(*train, "--set evaluation.by=age")
+    (here / "list.tsv").write_text((corpus / "eval/list.tsv").read_text())
+    assert "72 recordings cannot be used" in cli.fails(*train, "--eval list.tsv")
     assert "prior = 2" in cli.fails(*train, "--set calibration.prior=2")
     assert not (here / "out").exists()
 

@@ -73,7 +73,8 @@ class Reader:
 
     def key(self, path: PathLike) -> Trials:
         with about(path):
-            (key := self.trials(path)).labels  # noqa: B018 - raises if there are none
+            key = self.trials(path)
+            _ = key.labels  # raises if there are none
             return key
 
     def scores(self, path: PathLike) -> Scores:

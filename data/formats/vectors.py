@@ -1,5 +1,6 @@
 """Embeddings in other tools' containers: Kaldi archives and npz."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from voxbayes.data.formats import kaldi, limits
 from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5, reading, replacing
 from voxbayes.errors import InputError, about, some
 
+log = logging.getLogger(__name__)
 _ID_NAMES = ("ids", "id", "keys", "names", "utts", "utt_ids")
 
 
@@ -33,6 +35,8 @@ def write_embeddings(path: PathLike, embeddings: Embeddings, *, text: bool = Fal
     """By the name's ending: .ark; .scp, with the .ark beside it; .npz; or else HDF5."""
     suffix = Path(path).suffix.lower()
     if suffix in (".ark", ".scp"):
+        if facts := embeddings.facts.without("id", "sample_rate").columns:
+            log.info(f"{path} cannot hold the facts {some(facts)}; give them again with --labels, or write .h5.")
         kaldi.write_archive(path, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text)
     elif suffix == ".npz":
         facts = embeddings.facts.without("id").columns

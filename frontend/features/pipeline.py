@@ -9,7 +9,7 @@ import numpy as np
 
 from voxbayes.compute.device import Array
 from voxbayes.compute.resources import current
-from voxbayes.data.model import Count, Natural, check_choice
+from voxbayes.data.model import Natural, Size, check_choice
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError
 from voxbayes.frontend.features import temporal
@@ -39,8 +39,8 @@ class Features(Spectral):
     and leaves its fine detail, which tells voices apart. With `vad_first`, pauses have no part in the mean.
     """
 
-    deltas: Natural = 1
-    delta_window: Count = 3
+    deltas: Literal[0, 1, 2, 3] = 1
+    delta_window: Size = 3
     normalization: Literal["none", "channel", "mean", "mean-variance"] = "channel"
     normalization_window: Natural = 0  # frames; 0 is the whole recording
     vad: bool = True

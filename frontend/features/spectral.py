@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
+import msgspec
 import numpy as np
 
 from voxbayes.compute import parallel
 from voxbayes.compute.device import Array
 from voxbayes.compute.resources import current
-from voxbayes.data.model import Count, Fraction, Model, NonNegative, Positive
+from voxbayes.data.formats.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from voxbayes.data.model import Fraction, Model, NonNegative, Positive, Size
 from voxbayes.errors import InputError
 
 _FULL_SCALE = 32768.0  # both tools work on 16-bit integers
@@ -20,16 +22,16 @@ _BLOCK = 256  # frames whose spectra stay in a core's cache
 class Spectral(Model):
     kind: Literal["mfcc", "fbank"] = "mfcc"
     convention: Literal["kaldi", "psf"] = "kaldi"
-    rate: Count = 16000
-    frame_ms: Positive = 25
+    rate: Annotated[int, msgspec.Meta(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] = 16000
+    frame_ms: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 25
     shift_ms: Positive = 10
     snip_edges: bool = False
     window: Literal["povey", "hann", "hamming", "rectangular"] = "povey"
     preemphasis: Fraction = 0.97
-    mels: Count = 30
+    mels: Size = 30
     low_hz: NonNegative = 20
     high_hz: Positive = 7600
-    cepstra: Count = 24
+    cepstra: Size = 24
     lifter: NonNegative = 22
     energy: bool = True  # log energy in place of C0
 
