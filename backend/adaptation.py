@@ -36,11 +36,13 @@ class Adaptation(Model):
             raise InputError(
                 f"{self.method} adaptation needs covariances, which {type(scorer).__name__} lacks. Use center or coral."
             )
-        given, usual = (self.within, self.between), COVARIANCE_METHODS[self.method]
+        given = (self.within, self.between)
+        usual = COVARIANCE_METHODS[self.method]
         if clusters is not None and self.method == "clusters":  # a few vectors say little of a D × D covariance
             usual = (usual[0] * min(1, (len(clusters) - clusters.max() - 1) / (5 * vectors.shape[1])),) * 2
         weights = [default if weight is None else weight for weight, default in zip(given, usual, strict=True)]
-        mean, old = vectors.mean(axis=0, dtype=np.float64), (scorer.within_, scorer.between_)
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        old = (scorer.within_, scorer.between_)
         total = scorer.within_ + scorer.between_
         if self.method == "clusters":
             in_domain = scorer.clone().fit(vectors, clusters)

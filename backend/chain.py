@@ -93,7 +93,8 @@ class Chain:
             scored = Sets.of(sets.means())
         elif self.enrollment == "kaldi":  # the mean vector, but with the segments' count
             scored = Sets(sets.means()[owners], sets.counts)
-        side, stats = self.scorer.prepare(Sets(self.transform(scored.vectors), scored.counts)), None
+        side = self.scorer.prepare(Sets(self.transform(scored.vectors), scored.counts))
+        stats = None
         if self.normalization and self._cohort:
             members = self.normalization.member_of(gathered.ids, sets.vectors)
             stats = self.normalization.statistics(self.scorer, side, self._cohort, owners, members)
@@ -103,18 +104,18 @@ class Chain:
     @parallel.serial_blas()
     def score(self, embeddings: Embeddings, trials: Trials, enrollment: Enrollment | None = None) -> Scores:
         sides = gather(embeddings, trials.enroll, enrollment), gather(embeddings, trials.test, sided=trials.sided)
-        (enroll, test), (enroll_facts, test_facts) = map(self.prepare, sides), (side.facts for side in sides)
+        enroll, test = map(self.prepare, sides)
+        enroll_facts, test_facts = (side.facts for side in sides)
         del sides
         i, j, rows = trials.i, trials.j, None
         if len(enroll.side) > len(enroll.sets):  # one trial per segment, averaged below
             rows = Sets(i, enroll.sets.counts[i])
-            i, j = (
-                np.repeat(enroll.sets.starts[i] - rows.starts, rows.counts) + np.arange(rows.counts.sum()),
-                j[rows.owners],
-            )
+            i = np.repeat(enroll.sets.starts[i] - rows.starts, rows.counts) + np.arange(rows.counts.sum())
+            j = j[rows.owners]
         values = raw = self.scorer.pairs(enroll.side, test.side, i, j)
         if self.normalization and enroll.stats and test.stats:
-            normalize, stats = self.normalization.apply, (enroll.stats, test.stats)
+            normalize = self.normalization.apply
+            stats = (enroll.stats, test.stats)
             values = parallel.map_rows(
                 lambda k: normalize(raw[k], stats[0].take(i[k]), stats[1].take(j[k])), len(i), 1 << 16
             )

@@ -55,7 +55,9 @@ def draw_trials(
     the data allows; the bands are equally wide in log duration.
     """
     facts = facts.take(facts.complete("speaker") != NO_SPEAKER).without(*LOCATION)
-    rng, (speakers, _), (occasion, _) = np.random.default_rng(seed), facts.categories("speaker"), occasions(facts)
+    rng = np.random.default_rng(seed)
+    speakers, _ = facts.categories("speaker")
+    occasion, _ = occasions(facts)
     genders = facts.categories("gender").codes if facts.known("gender").all() else np.zeros(len(facts), np.intp)
     spare = 20 if balance_durations else 4  # candidates per trial, since some are filtered out
 
@@ -116,6 +118,8 @@ def hold_out(facts: Facts, parts: int = 4) -> np.ndarray:
     """A mask of one in `parts` of the speakers that give target trials: at least two, and leaving at least two."""
     testable = len(testable_speakers(facts))
     if testable < 4:
-        raise InputError(f"holding out speakers takes 4 who give target trials, and there are {testable}. "
-            "Each needs two recordings, in different sessions if those are known.")
+        raise InputError(
+            f"holding out speakers takes 4 who give target trials, and there are {testable}. "
+            "Each needs two recordings, in different sessions if those are known."
+        )
     return speaker_folds(facts, max(min(parts, testable // 2), testable // _MOST_HELD_OUT), seed=parts) == 0

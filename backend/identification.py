@@ -67,7 +67,8 @@ def identify(
     gallery = gather(embeddings, Facts(categorize(enrollment.models).levels), enrollment)
     if not len(tests := embeddings.take(exact_rows(embeddings.ids, gallery.ids) < 0)):
         raise InputError("every vector is part of the enrolment, so none is left to identify.")
-    models, depth = chain.prepare(gallery), min(max(top, _REPORTED), len(gallery.sets))
+    models = chain.prepare(gallery)
+    depth = min(max(top, _REPORTED), len(gallery.sets))
 
     def block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         part = tests.take(rows)

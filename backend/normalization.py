@@ -52,9 +52,11 @@ class Normalization(Model):
                 "Add recordings, or change normalization.min_duration, .size or .top."
             )
         kept = np.isin(groups, np.random.default_rng(self.seed).permutation(count)[: self.size])
-        cohort, self.members_ = cohort.take(kept), np.unique(groups[kept], return_inverse=True)[1]
+        cohort = cohort.take(kept)
+        self.members_ = np.unique(groups[kept], return_inverse=True)[1]
         self.vectors_ = Sets.grouped(cohort.vectors, self.members_).means()
-        self.ids_, self.signatures_ = cohort.ids, _signatures(cohort.vectors)
+        self.ids_ = cohort.ids
+        self.signatures_ = _signatures(cohort.vectors)
         return self
 
     def member_of(self, ids: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -69,8 +71,11 @@ class Normalization(Model):
         self, scorer: Scorer, side: Side, cohort: Side, owners: np.ndarray, members: np.ndarray
     ) -> CohortStats:
         """Each set's cohort mean and deviation. Set owners[k] (ascending) is not compared with members[k]."""
-        device, owners, members = current().device, owners[members >= 0], members[members >= 0]
-        xp, top = device.xp, min(self.top, len(cohort)) if self.method == "as" else len(cohort)
+        device = current().device
+        owners = owners[members >= 0]
+        members = members[members >= 0]
+        xp = device.xp
+        top = min(self.top, len(cohort)) if self.method == "as" else len(cohort)
 
         def block(rows: slice) -> np.ndarray:
             scores = scorer.device_matrix(side[rows], cohort)

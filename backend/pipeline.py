@@ -76,19 +76,23 @@ class Backend(Model):
             raise InputError("all training vectors are the same, so nothing can be learned. Check the extractor.")
         scorer, reasons = self.scorer or JointBayesian(), []
         if self.scorer is None and (obstacle := speaker_obstacle(train.vectors, speaker_codes(train))):
-            scorer, reasons = Cosine(), [f"Cosine scoring, because {obstacle}."]
+            scorer = Cosine()
+            reasons = [f"Cosine scoring, because {obstacle}."]
         problem = Problem(train, scorer, self.adaptation, self.normalization, self.enrollment, unlabeled, cohort)
         with parallel.serial_blas(), progress.task("Back end", 1), progress.showing(None):
             choice, why = choose(problem, self._candidates(scorer), dev, self.seed)
             self.adopt(problem.chain(choice))
-        self.adaptation_, self.reasons_ = choice.adaptation, reasons + why
+        self.adaptation_ = choice.adaptation
+        self.reasons_ = reasons + why
         for line in self.reasons_:
             log.info(line)
         return self
 
     def adopt(self, chain: Chain) -> Self:
         """Take over parts that are already trained."""
-        self.transforms_, self.scorer_, self.normalization_ = list(chain.transforms), chain.scorer, chain.normalization
+        self.transforms_ = list(chain.transforms)
+        self.scorer_ = chain.scorer
+        self.normalization_ = chain.normalization
         return self
 
     def score(self, embeddings: Embeddings, trials: Trials, enrollment: Models | None = None) -> Scores:

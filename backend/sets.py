@@ -78,8 +78,11 @@ class SpeakerStats(NamedTuple):
         origin = vectors[:: 1 + len(vectors) // 1000].mean(axis=0)  # subtracted, so that no digits cancel below
 
         def block(rows: slice) -> tuple[int, np.ndarray, np.ndarray]:
-            owners, centred = speakers[order[rows]], np.subtract(vectors[order[rows]], origin, dtype=np.float64)
-            members = csr_array((np.ones(len(owners)), (owners - owners[0], np.arange(len(owners)))))
+            owners = speakers[order[rows]]
+            centred = vectors.take(order[rows], axis=0)
+            centred = np.subtract(centred, origin, out=centred).astype(np.float64)
+            ends = np.searchsorted(owners, np.arange(owners[0], owners[-1] + 2))
+            members = csr_array((np.ones(len(owners)), np.arange(len(owners)), ends))
             return owners[0], members @ centred, centred.T @ centred
 
         sums, scatter = np.zeros((len(counts), len(origin))), np.zeros((len(origin), len(origin)))

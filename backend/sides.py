@@ -34,7 +34,9 @@ def gather(
         owner_of_model[found] = owners
         listed = np.flatnonzero(owner_of_model[group] >= 0)
         listed = listed[np.argsort(owner_of_model[group[listed]], kind="stable")]
-        owners, wanted, sided = owner_of_model[group[listed]], enrollment.segments[listed], enrollment.sided
+        owners = owner_of_model[group[listed]]
+        wanted = enrollment.segments[listed]
+        sided = enrollment.sided
     codes, distinct = categorize(wanted)
     if (absent := (rows := locate(distinct, embeddings.ids, sided=sided)) < 0).any():
         hint = " If they name models, give the enrolment list with --enroll." * bool(not enrollment and absent.all())
@@ -42,7 +44,8 @@ def gather(
             f"{absent.sum():,} of {len(distinct):,} ids have no vector: {some(distinct[absent])}. "
             f"The vectors have ids like {some(embeddings.ids[:2])}; embed the missing recordings.{hint}"
         )
-    segments, counts = embeddings.take(rows[codes]), np.bincount(owners)
+    segments = embeddings.take(rows[codes])
+    counts = np.bincount(owners)
     facts = segments.facts.assign(magnitude=lengths(segments.vectors))
     facts = facts.by_group(side.ids, owners) if enrollment else facts.assign(id=side.ids)
     facts = facts.assign(segments=counts.astype(np.float64))

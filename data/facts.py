@@ -102,7 +102,8 @@ class Facts(Stored):
 
     def by_group(self, ids: np.ndarray, group: np.ndarray) -> "Facts":
         """One row per group of rows: durations add up, other numbers average, and text stays where all rows agree."""
-        counts, first = np.bincount(group), np.unique(group, return_index=True)[1]
+        counts = np.bincount(group)
+        first = np.unique(group, return_index=True)[1]
         columns = {"id": ids}
         for name, values in self.without("id").columns.items():
             if values.dtype == object:

@@ -40,7 +40,8 @@ class Rows:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         """Each run of neighbouring rows is one read."""
-        positions, starts = self.positions[rows], np.cumsum([0, *map(len, self.sources)])
+        positions = self.positions[rows]
+        starts = np.cumsum([0, *map(len, self.sources)])
         source = np.searchsorted(starts, positions, side="right") - 1
         local = positions - starts[source]
         edges = [0, *np.flatnonzero((np.diff(local) != 1) | (np.diff(source) != 0)) + 1, len(local)]

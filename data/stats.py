@@ -59,7 +59,8 @@ class Stats(Record):
         ubms = {part.ubm.fingerprint(): part.ubm for part in parts if part.ubm}
         if len(ubms) > 1 or len({part.first.row_shape for part in parts}) > 1:
             raise InputError("these statistics come from different UBMs. Make them all with one.")
-        zeroth, first = Rows.concat([part.zeroth for part in parts]), Rows.concat([part.first for part in parts])
+        zeroth = Rows.concat([part.zeroth for part in parts])
+        first = Rows.concat([part.first for part in parts])
         return cls(zeroth, first, Facts.concat([part.facts for part in parts]), next(iter(ubms.values()), None))
 
     def to_node(self) -> Node:

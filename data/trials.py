@@ -117,7 +117,8 @@ class Trials(Stored):
         i, j = models.astype(np.int32)[wanted.i], segments.astype(np.int32)[wanted.j]
         if np.array_equal(i, self.i) and np.array_equal(j, self.j):
             return slice(None), models, segments
-        codes, sought = self.pair_codes(), np.where((i < 0) | (j < 0), -1, i.astype(np.int64) * len(self.test) + j)
+        codes = self.pair_codes()
+        sought = np.where((i < 0) | (j < 0), -1, i.astype(np.int64) * len(self.test) + j)
         order, sought_order = np.argsort(codes), np.argsort(sought)  # sorted queries keep the search in cache
         rows = np.empty(len(wanted), np.intp)
         rows[sought_order] = order[np.searchsorted(codes[order], sought[sought_order]).clip(max=len(codes) - 1)]

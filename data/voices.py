@@ -90,7 +90,9 @@ def simulate_corpus(
     """Write folder/speaker/session/take.wav and the list folder/list.tsv. Another seed gives other speakers."""
 
     def record(number: int) -> list[tuple[str, str, str, str, str]]:
-        rng, speaker, rows = np.random.default_rng([seed, number]), f"sim{seed}-{number:03d}", []
+        rng = np.random.default_rng([seed, number])
+        speaker = f"sim{seed}-{number:03d}"
+        rows = []
         voice = Voice.draw(rng, female=number % 2 == 1)
         for session in map(str, range(sessions)):
             today = voice.on_another_day(rng)

@@ -73,25 +73,24 @@ def compare(
 
     No entry is tuned on the trials that judge it. `base` holds the settings that all entries share.
     """
-    base, rest, judged_on = base or Backend(), train, "the dev trials"
+    base = base or Backend()
+    rest = train
+    judged_on = "the dev trials"
     if dev is None:
         held = hold_out(train.facts)
-        rest, dev, judged_on = (
-            train.take(~held),
-            Dev(train.take(held), drawn_trials(train.facts.take(held))),
-            "held-out training speakers",
-        )
+        rest = train.take(~held)
+        dev = Dev(train.take(held), drawn_trials(train.facts.take(held)))
+        judged_on = "held-out training speakers"
         if unlabeled:
             log.warning("Held-out training speakers cannot show what adapting to another domain gains. Give --dev.")
     adaptations = {"": Adaptation("none")} | ({" + adaptation": base.adaptation} if unlabeled else {})
     normalizations = {"": "none", " + AS-norm": "as"}
-    grid, entries = list(product(SCORERS, adaptations, normalizations)), []
+    grid = list(product(SCORERS, adaptations, normalizations))
+    entries = []
     with progress.task("Back ends", len(grid)) as advance, progress.quiet():
         for scorer, adapted, normalized in grid:
-            name, normalization = (
-                scorer + adapted + normalized,
-                base.normalization.clone(method=normalizations[normalized]),
-            )
+            name = scorer + adapted + normalized
+            normalization = base.normalization.clone(method=normalizations[normalized])
             backend = base.clone(scorer=SCORERS[scorer](), adaptation=adaptations[adapted], normalization=normalization)
             try:
                 backend.fit(rest, unlabeled=unlabeled, cohort=cohort)

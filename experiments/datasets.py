@@ -42,7 +42,9 @@ class TrialSet:
         """With the data's vectors, and without the trials of recordings that were skipped as bad."""
         if len(embeddings) == len(ids := self.data.value.ids):
             return Dev(embeddings, self.trials, self.enrollment)
-        present, trials, enrollment = exact_rows(ids, embeddings.ids) >= 0, self.trials, self.enrollment
+        present = exact_rows(ids, embeddings.ids) >= 0
+        trials = self.trials
+        enrollment = self.enrollment
         if enrollment:
             rows = present[locate(enrollment.segments, ids, sided=enrollment.sided)]
             enrollment = Enrollment(enrollment.models[rows], enrollment.segments[rows], enrollment.sided)
@@ -65,9 +67,9 @@ class Datasets:
     def read(cls, files: DataFiles, reader: Reader, *, needs_dev: bool = False) -> "Datasets":
         if not files.train:
             raise InputError("there is no training data. Give it with --train, or as data.train in the recipe.")
-        train, unlabeled = (
-            read_stamped(files.train, reader),
-            read_stamped([_unlabeled_part(path) for path in files.unlabeled], reader) if files.unlabeled else None,
+        train = read_stamped(files.train, reader)
+        unlabeled = (
+            read_stamped([_unlabeled_part(path) for path in files.unlabeled], reader) if files.unlabeled else None
         )
         with about(", ".join(files.train)):
             if "speaker" not in train.value.facts:
@@ -84,7 +86,9 @@ class Datasets:
         sets = {role: source.value for role, source in datasets.by_role().items()}
         for role, other in sets.items():
             if isinstance(other, Embeddings) != isinstance(train.value, Embeddings):
-                raise InputError(f"the train data is {type(train.value).__name__}, but the {role} data is {type(other).__name__}.")
+                raise InputError(
+                    f"the train data is {type(train.value).__name__}, but the {role} data is {type(other).__name__}."
+                )
         for first, second in combinations([role for role in ("train", "dev", "eval") if role in sets], 2):
             if not files.allow_shared_speakers:
                 check_disjoint(first, sets[first].facts, second, sets[second].facts)
@@ -92,7 +96,12 @@ class Datasets:
 
     def by_role(self) -> dict[str, Any]:
         """Those of the four sets that are there."""
-        sets = {"train": self.train, "unlabeled": self.unlabeled, "dev": self.dev and self.dev.data, "eval": self.eval.data}
+        sets = {
+            "train": self.train,
+            "unlabeled": self.unlabeled,
+            "dev": self.dev and self.dev.data,
+            "eval": self.eval.data,
+        }
         return {role: source for role, source in sets.items() if source}
 
 
@@ -141,7 +150,8 @@ def read_trial_set(
     *kinds: type[Record],
 ) -> TrialSet | None:
     if len(paths) == 1 and Path(paths[0]).is_dir() and (release := Release.find(paths[0])):
-        key, enroll = key or release.trial_list, enroll or release.document("enrollment")
+        key = key or release.trial_list
+        enroll = enroll or release.document("enrollment")
     if not paths or (enroll and not key):
         if key or enroll:
             raise InputError(f"a key needs the {role} data (--{role}), and an enrolment list needs a key.")
@@ -150,15 +160,14 @@ def read_trial_set(
     with about(key or ", ".join(map(str, paths))):
         if key is None:
             return TrialSet(data, drawn_trials(data.value.facts))
-        trials, enrollment = reader.key(key) if role == "dev" else reader.trials(key), reader.enrollment(enroll)
+        trials = reader.key(key) if role == "dev" else reader.trials(key)
+        enrollment = reader.enrollment(enroll)
         if trials.target is not None:
             check_both_classes(trials.target)
             trials.check_unique("the key")
         stand_ins = Embeddings(
             np.ones((len(data.value), 1)), data.value.facts.without(*LOCATION)
         )  # finds absent ids now
-        models, segments = (
-            gather(stand_ins, trials.enroll, enrollment),
-            gather(stand_ins, trials.test, sided=trials.sided),
-        )
+        models = gather(stand_ins, trials.enroll, enrollment)
+        segments = gather(stand_ins, trials.test, sided=trials.sided)
         return TrialSet(data, replace(trials, enroll=models.facts, test=segments.facts), enrollment)

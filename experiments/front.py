@@ -68,7 +68,9 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
         rest = Stamped(train.value.take(~held), stamp(train, "pilot"))
         final = min(_FINAL_ITERATIONS, -(-model.iterations // 2))
         extractor = front.train("pilot", model.clone(iterations=max(1, model.iterations - final)), [rest, *others])
-        pilot = Pilot(front.embed("pilot", Stamped(copy(extractor.value), extractor.stamp), train), held)  # a copy, to free its caches
+        pilot = Pilot(
+            front.embed("pilot", Stamped(copy(extractor.value), extractor.stamp), train), held
+        )  # a copy, to free its caches
         extractor = front.train("extractor", model.clone(iterations=final), parts, extractor)
     vectors = {role: front.embed(role, extractor, source) for role, source in sets.items()}
     return Vectors(**vectors, extractor=extractor.value, pilot=pilot)
@@ -95,7 +97,8 @@ class _Front:
         inputs = (model, self.ubm, parts, start)
 
         def fit(work: Work) -> IVectorExtractor:
-            stats, earlier = _together([part.value for part in parts]), start.value if start else None
+            stats = _together([part.value for part in parts])
+            earlier = start.value if start else None
             return model.clone().fit(stats, self.ubm.value, start=earlier, checkpoint=work.checkpoint(*inputs))
 
         return self.stages.run(name, IVectorExtractor, fit, *inputs)

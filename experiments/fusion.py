@@ -60,7 +60,9 @@ def train_backend(name: str, backend: Backend, vectors: Vectors, dev: Dev | None
     return fitted
 
 
-def train_backends(fusion: Fusion, base: Backend, ladder: Ladder, vectors: Vectors, dev: Dev, stages: Stages) -> dict[str, Backend]:
+def train_backends(
+    fusion: Fusion, base: Backend, ladder: Ladder, vectors: Vectors, dev: Dev, stages: Stages
+) -> dict[str, Backend]:
     inputs = (ladder, vectors.train, vectors.unlabeled)
 
     def fit_ladder(work: Work) -> Ladder:
@@ -73,10 +75,14 @@ def train_backends(fusion: Fusion, base: Backend, ladder: Ladder, vectors: Vecto
         network = stages.run("ladder", Ladder, fit_ladder, *inputs).value
         return base.clone(transforms=[network, *(base.transforms or (Center(), LengthNorm()))], scorer=SCORERS["jb"]())
 
-    return {name: train_backend(f"backend.{name}", unfitted(name), vectors, dev, stages).value for name in fusion.systems}
+    return {
+        name: train_backend(f"backend.{name}", unfitted(name), vectors, dev, stages).value for name in fusion.systems
+    }
 
 
-def calibrate_candidates(backends: dict[str, Backend], calibration: Calibration, extractor: Extractor | None, dev: Dev, population: str) -> dict[str, Candidate]:
+def calibrate_candidates(
+    backends: dict[str, Backend], calibration: Calibration, extractor: Extractor | None, dev: Dev, population: str
+) -> dict[str, Candidate]:
     """Each system alone, all of them fused and, if there is a ladder network, the others fused."""
     groups = {name: [name] for name in backends}
     if "ladder" in backends and len(backends) > 2:

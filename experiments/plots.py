@@ -47,7 +47,9 @@ def plot_det(scores: Any, key: Any = None, *, axis: Any = None, label: str | Non
     shown = np.unique(np.searchsorted(miss - false_alarm, np.linspace(-10, 10, 2 * _POINTS)).clip(max=len(miss) - 1))
     (line,) = axis.plot(false_alarm[shown], miss[shown], label=label and f" {label}")  # a leading _ would hide it
     axis.plot(*[ndtri(max(curve.eer(), 1e-7))] * 2, "o", color=line.get_color(), markersize=4)
-    ticks, names, limits = ndtri(_DET_TICKS / 100), [f"{tick:g}" for tick in _DET_TICKS], ndtri([1e-4, 0.8])
+    ticks = ndtri(_DET_TICKS / 100)
+    names = [f"{tick:g}" for tick in _DET_TICKS]
+    limits = ndtri([1e-4, 0.8])
     axis.set(xticks=ticks, xticklabels=names, yticks=ticks, yticklabels=names, xlim=limits, ylim=limits)
     axis.set(xlabel="False alarms (%)", ylabel="Misses (%)", title="Detection error trade-off")
     for text in axis.legend(loc="upper right", fontsize="small").get_texts() if label else ():
@@ -91,7 +93,8 @@ def plot_tippett(scores: Any, key: Any = None, *, axis: Any = None, calibrated: 
 def plot_bayes_error(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
     """The normalised cost at every prior: with the scores read as likelihood ratios, and at the best threshold."""
     (targets, others), axis = _start(scores, key, axis)
-    log_odds, curve = np.linspace(-7, 7, 141), Curve.of_sorted(targets, others)
+    log_odds = np.linspace(-7, 7, 141)
+    curve = Curve.of_sorted(targets, others)
     priors = expit(log_odds)
     errors = priors * _share_below(targets, -log_odds) + (1 - priors) * (1 - _share_below(others, -log_odds))
     axis.plot(log_odds, errors / np.minimum(priors, 1 - priors), label="Actual")
@@ -104,7 +107,8 @@ def plot_bayes_error(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
 
 def plot_speaker_count(labeler: Any, *, axis: Any = None) -> Any:
     """A fitted PseudoLabeler's silhouette, and the cosine curve whose elbow DKU read by eye, against the count."""
-    axis, (counts, silhouettes, cosines) = _axis(axis), labeler.curve_.T
+    axis = _axis(axis)
+    counts, silhouettes, cosines = labeler.curve_.T
     axis.semilogx(counts, silhouettes, label="Silhouette")
     axis.semilogx(counts, cosines, label="Cosine to the centroid")
     axis.axvline(labeler.count_, color="gray", linestyle="--", label=f"{labeler.count_:,} speakers")
@@ -116,7 +120,8 @@ def plot_speaker_count(labeler: Any, *, axis: Any = None) -> Any:
 def render(draw: Callable[[Any], Any], format: str) -> bytes:
     from matplotlib.figure import Figure
 
-    figure, file = Figure((5.4, 3.9), dpi=130, layout="constrained"), io.BytesIO()
+    figure = Figure((5.4, 3.9), dpi=130, layout="constrained")
+    file = io.BytesIO()
     draw(figure.subplots())
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name in a script that the font lacks
         figure.savefig(file, format=format, metadata={"Date": None, "Creator": None} if format == "svg" else None)

@@ -81,7 +81,8 @@ def _image(title: str, draw: Callable[[Any], Any]) -> str:
 
 
 def _worst(scores: Scores, target: bool) -> Rows:
-    trials, rows = scores.trials, np.flatnonzero(scores.trials.labels == target)
+    trials = scores.trials
+    rows = np.flatnonzero(scores.trials.labels == target)
     badness = scores.values[rows] * (1 if target else -1)
     worst = np.argpartition(badness, min(_WORST, len(rows)) - 1)[:_WORST]
     body = [

@@ -129,7 +129,11 @@ def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = Non
 
 def _spelled_out(settings: Settings, plan: _Plan, extractor: IVectorExtractor | None) -> Settings:
     backend = plan.backend
-    used: dict[str, Model] = {"backend": backend, "adaptation": backend.adaptation, "normalization": backend.normalization}
+    used: dict[str, Model] = {
+        "backend": backend,
+        "adaptation": backend.adaptation,
+        "normalization": backend.normalization,
+    }
     used["calibration"] = plan.calibration
     if "ladder" in plan.fusion.systems:
         used["ladder"] = plan.ladder
@@ -169,7 +173,8 @@ def _train_system(plan: _Plan, vectors: Vectors, dev: Dev | None, stages: Stages
         if pilot is None:
             return fitted.value.cross_scores(train)
         labelled = pilot.embeddings.value.facts["speaker"] != NO_SPEAKER
-        early, held = pilot.embeddings.value.take(labelled), pilot.held[labelled]
+        early = pilot.embeddings.value.take(labelled)
+        held = pilot.held[labelled]
         unheard = Dev(early.take(held), draw_trials(early.facts.take(held)))
         return fitted.value.cross_scores(early, [Fold(np.flatnonzero(~held), unheard)])
 

@@ -96,7 +96,8 @@ class Settings:
         return self
 
     def build(self, kind: type[Built], section: str, **parts: Any) -> Built:
-        hints, given = get_type_hints(kind), self.tables.get(section, {})
+        hints = get_type_hints(kind)
+        given = self.tables.get(section, {})
         values = {name: _listed(value) if _is_list(hints.get(name)) else value for name, value in given.items()}
         with about(f"[{section}]"):
             return kind.from_settings(values | parts)
@@ -117,17 +118,17 @@ class Settings:
         return self.build(vb.UBM, "ubm", features=self.features(audio))
 
     def backend(self) -> Any:
-        table, scorer, transforms = self.tables.get("backend", {}), None, None
+        table = self.tables.get("backend", {})
+        scorer = None
+        transforms = None
         if (name := table.get("scorer", "auto")) != "auto" or self.tables.get("scorer"):
             check_choice("scorer", name, ["auto", *SCORERS])
             scorer = self.build(SCORERS["jb" if name == "auto" else name], "scorer")
         if (texts := table.get("transforms", "auto")) != "auto":
             with about("backend.transforms"):
                 transforms = [parse_transform(text) for text in _listed(texts)]
-        adaptation, normalization = (
-            self.build(vb.Adaptation, "adaptation"),
-            self.build(vb.Normalization, "normalization"),
-        )
+        adaptation = self.build(vb.Adaptation, "adaptation")
+        normalization = self.build(vb.Normalization, "normalization")
         return self.build(
             vb.Backend,
             "backend",

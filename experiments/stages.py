@@ -36,12 +36,15 @@ class Stages:
     """`skipped`, unless it is None, collects the recordings that any stage left out, now or in an earlier run."""
 
     def __init__(self, folder: Path, skipped: dict[str, str] | None = None) -> None:
-        self.folder, self.skipped, self._ledger = folder, skipped, folder / ".stages.json"
+        self.folder = folder
+        self.skipped = skipped
+        self._ledger = folder / ".stages.json"
         self._done = json.loads(self._ledger.read_text(encoding="utf-8")) if self._ledger.exists() else {}
 
     def run(self, name: str, kind: type[Made], make: Callable[[Work], Made], *inputs: object) -> Stamped[Made]:
         """The contents of `name`.h5, made first unless the ledger shows it made from these inputs and untouched."""
-        path, wanted = self.folder / f"{name}.h5", stamp(voxbayes.__version__, *inputs)
+        path = self.folder / f"{name}.h5"
+        wanted = stamp(voxbayes.__version__, *inputs)
         entry = self._done.get(name, {})
         if (entry.get("stamp"), entry.get("file")) == (wanted, file_state(path)) and (
             self.skipped is not None or not entry["skipped"]

@@ -18,10 +18,9 @@ from voxbayes.backend.transforms.length import unit_rows
 from voxbayes.compute import parallel
 from voxbayes.compute.em import Checkpoint
 from voxbayes.data.embeddings import Embeddings, as_embeddings
-from voxbayes.data.facts import Facts
+from voxbayes.data.formats.tree import Node
 from voxbayes.data.model import Count, Fraction, Natural, NonNegative, Positive
 from voxbayes.data.record import Record
-from voxbayes.data.formats.tree import Node
 from voxbayes.data.stored import Stored
 from voxbayes.data.trials import Trials
 from voxbayes.data.work import Work

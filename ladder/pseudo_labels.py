@@ -66,7 +66,8 @@ class PseudoLabeler(Model):
                 points = Chain.train([Center(), LengthNorm()], scorer, labelled).voices(kept.vectors)
         speakers = np.full(len(embeddings), NO_SPEAKER, object)
         speakers[rows] = names
-        self.labels_, self.curve_ = Facts(embeddings.ids, speaker=speakers), found.curve_
+        self.labels_ = Facts(embeddings.ids, speaker=speakers)
+        self.curve_ = found.curve_
         self.count_ = len(set(names) - {NO_SPEAKER})
         log.info(
             f"{self.count_:,} pseudo-speakers, of silhouette {found.silhouette_:.2f}. Dropped: "
@@ -90,6 +91,7 @@ class PseudoLabeler(Model):
         from sklearn.metrics.cluster import contingency_matrix, normalized_mutual_info_score
 
         kept = self.labels_.take(self.labels_["speaker"] != NO_SPEAKER)
-        truth, found = Facts(kept.ids).join(facts).categories("speaker").codes, kept.categories("speaker").codes
+        truth = Facts(kept.ids).join(facts).categories("speaker").codes
+        found = kept.categories("speaker").codes
         purity = contingency_matrix(truth, found, sparse=True).max(axis=0).sum() / len(kept)
         return {"purity": float(purity), "nmi": float(normalized_mutual_info_score(truth, found))}

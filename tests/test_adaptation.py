@@ -16,7 +16,8 @@ def domains():
     population = Population(dim=24, noise=0.35)
     train = population.sample(200)
     direction = population.rng.standard_normal((24, 3)) / 5
-    population.mean, population.within = population.mean + 0.7, population.within + 0.6 * direction @ direction.T
+    population.mean = population.mean + 0.7
+    population.within = population.within + 0.6 * direction @ direction.T
     return train, population.sample(60, each=15, prefix="u").vectors, population.sample(60, prefix="t")
 
 
@@ -44,11 +45,9 @@ def test_dev_trials_can_overrule(domains):
 def test_covariance_adaptation_equals_its_formula(domains, method):
     train, unlabeled, _ = domains
     scorer = vb.JointBayesian().fit(train)
-    total, covariance, shift = (
-        scorer.within_ + scorer.between_,
-        np.cov(unlabeled.T, bias=True),
-        unlabeled.mean(axis=0) - scorer.mean_,
-    )
+    total = scorer.within_ + scorer.between_
+    covariance = np.cov(unlabeled.T, bias=True)
+    shift = unlabeled.mean(axis=0) - scorer.mean_
 
     def excess(new, old):
         values, basis = eigh(new, old)

@@ -48,7 +48,8 @@ def test_encodings_give_the_same_samples(tmp_path, name, format, subtype, error)
 def test_segments_of_an_m4a_file_share_one_decoding(tmp_path):
     write_m4a(tmp_path / "long.m4a", SAMPLES)
     (tmp_path / "list.csv").write_text("id,path,start,end\na,long.m4a,0.25,0.5\nb,long.m4a,1,\nc,long.m4a,1,9\n")
-    parts, before = vb.read_utterances(tmp_path / "list.csv"), audio._decode_whole.cache_info().misses
+    parts = vb.read_utterances(tmp_path / "list.csv")
+    before = audio._decode_whole.cache_info().misses
     assert np.corrcoef(parts.read(0)[0], SAMPLES[4000:8000])[0, 1] > 0.99
     assert np.corrcoef(parts.read(1)[0][:5000], SAMPLES[16000:21000])[0, 1] > 0.99
     with pytest.raises(vb.InputError, match="from 1 to 9 s does not lie within"):
@@ -84,7 +85,8 @@ def test_mu_law_shorten_is_refused_with_its_remedy(shared):
 
 
 def test_folder_trees(corpus):
-    tree, listed = vb.read_utterances(corpus / "eval"), vb.read_utterances(corpus / "eval" / "list.tsv")
+    tree = vb.read_utterances(corpus / "eval")
+    listed = vb.read_utterances(corpus / "eval" / "list.tsv")
     for name in ("id", "path", "speaker", "session"):
         np.testing.assert_array_equal(tree.facts[name], listed.facts[name])
     assert list(vb.read_utterances(corpus / "eval" / "sim2-000").facts) == ["id", "path", "speaker"]

@@ -23,7 +23,8 @@ def test_every_back_end_on_the_same_trials():
 
 
 def test_shrinkage_follows_the_data():
-    rng, speakers = np.random.default_rng(0), np.repeat(np.arange(40), 4)
+    rng = np.random.default_rng(0)
+    speakers = np.repeat(np.arange(40), 4)
     spherical = vb.Backend().fit(rng.standard_normal((40, 60))[speakers] + 2 * rng.standard_normal((160, 60)), speakers)
     structured = vb.Backend().fit(POPULATION.sample(400))
     assert spherical.scorer_.within_shrinkage >= 0.75
@@ -76,7 +77,8 @@ def test_normalisation_equals_the_formula_and_leaves_out_own_recordings(name, me
         ]
         return (score - others.mean()) / others.std()
 
-    raw, scores = plain.score(TEST, TRIALS, MODELS).values, normalized.score(TEST, TRIALS, MODELS)
+    raw = plain.score(TEST, TRIALS, MODELS).values
+    scores = normalized.score(TEST, TRIALS, MODELS)
     z = np.array(
         [standardized(score, MODELS[model]) for score, model in zip(raw, TRIALS.enroll.ids[TRIALS.i], strict=True)]
     )
@@ -179,8 +181,10 @@ def test_identification_closed_and_open():
     enrolled = {name: TEST.ids[TEST.facts["speaker"] == name][:3] for name in sorted(set(TEST.facts["speaker"]))[:20]}
     result = backend.identify(TEST, enrolled, top=3, threshold=2)
     scores = backend.matrix(vectors(result.ids), [vectors(ids) for ids in enrolled.values()])
-    order, truth = np.array(list(enrolled))[np.argsort(-scores, axis=1)], np.array([name[:5] for name in result.ids])
-    known, summary = np.isin(truth, list(enrolled)), result.summary()
+    order = np.array(list(enrolled))[np.argsort(-scores, axis=1)]
+    truth = np.array([name[:5] for name in result.ids])
+    known = np.isin(truth, list(enrolled))
+    summary = result.summary()
     np.testing.assert_array_equal(result.models, order[:, :3])
     assert summary["top1"] == np.mean((order[:, 0] == truth)[known]) > 0.7
     assert summary["top5"] == np.mean((order[:, :5] == truth[:, None]).any(axis=1)[known])

@@ -68,7 +68,8 @@ def test_trees_learn_what_a_line_cannot():
 
 @pytest.mark.parametrize("model", ["blend", "logistic", "pav", "xgboost"])
 def test_separable_scores_give_finite_sensible_ratios(model):
-    values, labels = np.r_[np.linspace(5, 6, 20), np.linspace(0, 1, 200)], np.arange(220) < 20
+    values = np.r_[np.linspace(5, 6, 20), np.linspace(0, 1, 200)]
+    labels = np.arange(220) < 20
     llrs = vb.Calibration(model).fit(values, labels).apply(values)
     assert 2 < llrs[labels].min() <= llrs.max() < 10
     assert -10 < llrs.min() <= llrs[~labels].max() < -1.5

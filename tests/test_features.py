@@ -38,7 +38,8 @@ def test_psf_preset_equals_python_speech_features(rate):
 
 
 def test_other_rates_are_resampled():
-    samples, features = chirps(16000) / 32768, vb.Features.preset("fbank", high_hz=7000, mels=30)
+    samples = chirps(16000) / 32768
+    features = vb.Features.preset("fbank", high_hz=7000, mels=30)
     resampled = features.transform(soxr.resample(samples, 16000, 48000), 48000)
     np.testing.assert_allclose(resampled, features.transform(samples), atol=0.15)
 

@@ -38,10 +38,8 @@ def test_every_kind_round_trips(samples, tmp_path):
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
 def test_released_files_still_work_together(folder):
-    found, expected = (
-        results({path.stem: vb.load(path) for path in folder.glob("*.h5")}),
-        np.load(folder / "results.npz"),
-    )
+    found = results({path.stem: vb.load(path) for path in folder.glob("*.h5")})
+    expected = np.load(folder / "results.npz")
     assert found.keys() == expected.keys()
     for name, values in found.items():
         np.testing.assert_allclose(values, expected[name], atol=2e-3, rtol=1e-3)
@@ -52,11 +50,9 @@ def test_a_stats_file_from_another_program(samples, tmp_path):
     zeroth, first = samples["stats"].read(slice(None))
     with h5py.File(tmp_path / "theirs.h5", "w") as file:
         file.attrs["kind"], file.attrs["version"] = "Stats", 1
-        file["zeroth"], file["first"], file["facts/id"] = (
-            zeroth.astype(float),
-            first.astype(float),
-            samples["stats"].ids.tolist(),
-        )
+        file["zeroth"] = zeroth.astype(float)
+        file["first"] = first.astype(float)
+        file["facts/id"] = samples["stats"].ids.tolist()
     np.testing.assert_array_equal(
         samples["extractor"].transform(vb.load(tmp_path / "theirs.h5")).vectors, samples["embeddings"].vectors
     )

@@ -26,12 +26,14 @@ def test_ivectors_equal_the_float64_formula(utterances, covariance, rank):
 def test_a_known_subspace_is_recovered():
     rng = np.random.default_rng(0)
     ubm = vb.UBM(6).fit(rng.standard_normal((5000, 4)))
-    loadings, factors = 0.4 * rng.standard_normal((6, 4, 3)), rng.standard_normal((3000, 3))
+    loadings = 0.4 * rng.standard_normal((6, 4, 3))
+    factors = rng.standard_normal((3000, 3))
     zeroth = rng.uniform(0, 30, (3000, 6))
     noise = np.sqrt(zeroth[:, :, None] * ubm.covariances_) * rng.standard_normal((3000, 6, 4))
     first = zeroth[:, :, None] * (ubm.means_ + 0.2 + np.einsum("cfr,ur->ucf", loadings, factors)) + noise
     extractor = vb.IVectorExtractor(3, iterations=15, posterior_scale=1).fit(stats := vb.Stats(zeroth, first), ubm)
-    found, true = extractor.loadings_.reshape(-1, 3), loadings.reshape(-1, 3)
+    found = extractor.loadings_.reshape(-1, 3)
+    true = loadings.reshape(-1, 3)
     assert subspace_angles(found, true).max() < 0.03
     np.testing.assert_allclose(found @ found.T, true @ true.T, atol=0.08)
     np.testing.assert_allclose(extractor.means_, ubm.means_ + 0.2, atol=0.05)

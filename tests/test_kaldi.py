@@ -54,7 +54,8 @@ def test_a_system_goes_to_kaldi_and_back(here, cli, utterances, covariance, text
 def test_real_files(shared):
     folder = shared / "reference" / "kaldi"
     for name, dim in (("bob.plda", 200), ("vbx.plda", 128)):
-        data, scorer = (folder / name).read_bytes(), vb.load(folder / name)
+        data = (folder / name).read_bytes()
+        scorer = vb.load(folder / name)
         mean, psi = np.frombuffer(data, "<f8", dim, 17), np.frombuffer(data[-8 * dim - 8 : -8], "<f8")
         np.testing.assert_array_equal(scorer.mean_, mean)
         np.testing.assert_allclose(
@@ -176,5 +177,6 @@ def test_ivectors_agree_with_kaldis_on_the_same_features(here, cli, utterances, 
         cli("convert x.h5 --to kaldi -o k")
     kaldi(f"{posteriors}; ivector-extract k/final.ie scp:feats.scp ark:post ark:theirs.ark", here)
     cli("embed x.h5 feats.scp -o ours.ark")
-    ours, theirs = vb.read_embeddings("ours.ark").vectors, vb.read_embeddings("theirs.ark").vectors[:, -8:]
+    ours = vb.read_embeddings("ours.ark").vectors
+    theirs = vb.read_embeddings("theirs.ark").vectors[:, -8:]
     assert ((ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)).min() > 0.9999

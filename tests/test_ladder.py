@@ -13,7 +13,9 @@ torch = pytest.importorskip("torch")
 from voxbayes.ladder.network import Combinator, LadderNetwork  # noqa: E402
 
 POPULATION = Population(dim=16, noise=0.4)
-TRAIN, UNLABELED, TEST = POPULATION.sample(60), POPULATION.sample(30, 12, "u"), POPULATION.sample(30, prefix="t")
+TRAIN = POPULATION.sample(60)
+UNLABELED = POPULATION.sample(30, 12, "u")
+TEST = POPULATION.sample(30, prefix="t")
 
 
 def combine(a, lateral, u):
@@ -37,7 +39,8 @@ def encode(network, x, noises):
     for layer, noise in zip(network.layers, noises[1:], strict=True):
         weight, beta, gamma, slope = (p.detach().numpy() for p in (layer.weight, layer.beta, layer.gamma, layer.slope))
         pre = levels[-1][3] @ weight
-        mean, deviation = pre.mean(axis=0), np.sqrt(pre.var(axis=0) + 1e-5)
+        mean = pre.mean(axis=0)
+        deviation = np.sqrt(pre.var(axis=0) + 1e-5)
         z = (pre - mean) / deviation + noise
         levels.append((z, mean, deviation, np.where((a := gamma * (z + beta)) > 0, a, slope * a)))
     return levels
@@ -50,7 +53,8 @@ def noises_of_seed(seed):
     return noises
 
 
-X, Y = np.random.default_rng(0).standard_normal((9, 5)), np.array([0, 0, 0, 0, 1, 1, 1, 0, 1])
+X = np.random.default_rng(0).standard_normal((9, 5))
+Y = np.array([0, 0, 0, 0, 1, 1, 1, 0, 1])
 
 
 def test_the_combinator_starts_as_published():
@@ -64,10 +68,8 @@ def test_reconstruction_costs_equal_the_formulas(network):
     expected, u = [], softmax(noisy[-1][3], axis=1)
     for level in (3, 2, 1, 0):
         u = (u - u.mean(axis=0)) / np.sqrt(u.var(axis=0) + 1e-5)
-        estimate, (z, mean, deviation, _) = (
-            combine(network.combinators[level].a.detach().numpy(), noisy[level][0], u),
-            clean[level],
-        )
+        estimate = combine(network.combinators[level].a.detach().numpy(), noisy[level][0], u)
+        z, mean, deviation, _ = clean[level]
         expected.insert(0, np.mean((z - (estimate - mean) / deviation) ** 2))
         u = level and estimate @ network.decoders[level - 1].weight.detach().numpy().T
     np.testing.assert_allclose(network.reconstruction_costs(torch.tensor(X)).detach(), expected, rtol=1e-9)

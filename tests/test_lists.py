@@ -137,7 +137,8 @@ def test_nists_side_is_part_of_the_id(tmp_path, ids):
 
 
 def test_an_audio_extension_joins_only_when_unique(caplog):
-    backend, trials = vb.Backend([], vb.Cosine()).fit(np.eye(2)), vb.Trials.from_ids(["a.wav"], ["b"])
+    backend = vb.Backend([], vb.Cosine()).fit(np.eye(2))
+    trials = vb.Trials.from_ids(["a.wav"], ["b"])
     with caplog.at_level("INFO"):
         assert backend.score(vb.Embeddings(np.ones((2, 2)), ["a.flac", "b"]), trials).values == pytest.approx([1])
     assert "'a.wav' is 'a.flac'" in caplog.text
@@ -159,9 +160,7 @@ def test_what_is_written_reads_back(tmp_path, rows, format):
     key = vb.Trials.from_ids(enroll, test, labels)
     vb.write_scores(tmp_path / "s.txt", vb.Scores(key, np.array(values)), format)
     vb.write_trials(tmp_path / "k.txt", key)
-    scores, again = (
-        vb.read_scores(tmp_path / "s.txt", "voxceleb" if format == "voxsrc" else "kaldi"),
-        vb.read_trials(tmp_path / "k.txt", "kaldi"),
-    )
+    scores = vb.read_scores(tmp_path / "s.txt", "voxceleb" if format == "voxsrc" else "kaldi")
+    again = vb.read_trials(tmp_path / "k.txt", "kaldi")
     assert pairs(scores.trials) == pairs(again) == pairs(key)
     assert (tuple(scores.values), tuple(again.target)) == (values, labels)

@@ -93,7 +93,8 @@ def test_against_llreval_and_brute_force(targets, nontargets):
 
 @given(tied, tied, st.integers(0, 99))
 def test_order_does_not_matter_and_one_partition_changes_nothing(targets, nontargets, seed):
-    values, labels = np.r_[targets, nontargets], np.arange(len(targets) + len(nontargets)) < len(targets)
+    values = np.r_[targets, nontargets]
+    labels = np.arange(len(targets) + len(nontargets)) < len(targets)
     order = np.random.default_rng(seed).permutation(len(values))
     result = vb.evaluate(scored(values[order], labels[order], part=["a"] * len(values)), by="part")
     assert result.pooled.flat() == measure(targets, nontargets).pooled.flat()
@@ -104,7 +105,8 @@ def speaker_scores(rng, speakers=40, gap=3.0):
     """Scores with a speaker effect on targets and one on each side of non-targets; each class has unit variance."""
     a, b = np.triu_indices(speakers, 1)
     own = np.repeat(np.arange(speakers), 12)
-    sheep, wolf = 0.6 * rng.standard_normal(speakers), 0.35 * rng.standard_normal(speakers)
+    sheep = 0.6 * rng.standard_normal(speakers)
+    wolf = 0.35 * rng.standard_normal(speakers)
     values = np.r_[
         gap + sheep[own] + 0.8 * rng.standard_normal(len(own)),
         wolf[a] + wolf[b] + np.sqrt(0.755) * rng.standard_normal(len(a)),

@@ -181,7 +181,9 @@ def test_kills_at_random_moments_do_not_change_the_result(here, corpus):
     ]
     started = time.monotonic()
     subprocess.run([*command, "-o", "whole"], check=True, capture_output=True)
-    seconds, rng, kills = time.monotonic() - started, np.random.default_rng(0), 0
+    seconds = time.monotonic() - started
+    rng = np.random.default_rng(0)
+    kills = 0
     while True:
         try:
             subprocess.run(
@@ -229,7 +231,9 @@ def test_a_small_system_on_real_speech(shared, cli, here):
 
 
 def test_the_default_back_end_beats_cosine_on_real_embeddings(shared, cli, here):
-    speech, vectors, errors = shared / "speech", shared / "embeddings", []
+    speech = shared / "speech"
+    vectors = shared / "embeddings"
+    errors = []
     for options in ("--scorer cosine --set normalization.method=as --set normalization.top=200", "--scorer cosine", ""):
         cli(
             "train-backend",

@@ -82,7 +82,8 @@ def test_heavy_tailed_scores_are_the_stacked_gaussian_with_scaled_noise():
 
 def test_heavy_tailed_plda_beats_gaussian_on_heavy_tailed_noise():
     rng = np.random.default_rng(0)
-    loadings, speakers = rng.standard_normal((5, 24)) * 0.7, np.repeat(np.arange(400), 6)
+    loadings = rng.standard_normal((5, 24)) * 0.7
+    speakers = np.repeat(np.arange(400), 6)
     vectors = (rng.standard_normal((400, 5)) @ loadings)[speakers] + rng.standard_normal((2400, 24)) / np.sqrt(
         rng.chisquare(3, (2400, 1)) / 3
     )
@@ -152,7 +153,8 @@ def test_likelihood_never_falls(scorer):
 
 @pytest.mark.parametrize("kind", [vb.PLDA, vb.KaldiPLDA])
 def test_the_em_curve_is_the_true_likelihood(kind):
-    scorer, speakers = kind(iterations=2).fit(TRAIN), TRAIN.facts["speaker"]
+    scorer = kind(iterations=2).fit(TRAIN)
+    speakers = TRAIN.facts["speaker"]
     total = sum(
         stacked_log_density(TRAIN.vectors[speakers == name], scorer.mean_, *scorer.covariances)
         for name in set(speakers)
@@ -173,7 +175,8 @@ def test_full_shrinkage_ranks_unit_vectors_as_cosine():
 def test_scores_are_symmetric_and_the_same_in_a_list_a_matrix_or_alone(name, counts, seed):
     rng, scorer = np.random.default_rng(seed), FITTED[name]
     side = scorer.prepare([rng.standard_normal((count, 8)) + POPULATION.mean for count in counts])
-    matrix, (i, j) = scorer.matrix(side, side), rng.integers(len(counts), size=(2, 12))
+    matrix = scorer.matrix(side, side)
+    i, j = rng.integers(len(counts), size=(2, 12))
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-3)
     np.testing.assert_allclose(scorer.pairs(side, side, i, j), matrix[i, j], atol=1e-3)
     np.testing.assert_allclose(scorer.pairs(side[i[:1]], side[j[:1]], [0], [0]), matrix[i[0], j[0]], atol=1e-3)

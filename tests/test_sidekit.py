@@ -68,7 +68,8 @@ def test_what_we_write_back_equals_sidekits_file(folder, here, cli, name):
 @pytest.mark.parametrize("to", ["sidekit", "bosaris"])
 def test_keys_scores_and_plda_round_trip(here, to):
     data = Population().sample(30)
-    backend, key = vb.Backend([], vb.PLDA(6)).fit(data), vb.draw_trials(data.facts, nontargets=300)
+    backend = vb.Backend([], vb.PLDA(6)).fit(data)
+    key = vb.draw_trials(data.facts, nontargets=300)
     vb.export(scores := backend.score(data, key), "scores.h5", to)
     vb.export(key, "key.h5", to)
     vb.export(backend, "plda.h5", "sidekit")

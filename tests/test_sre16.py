@@ -30,7 +30,9 @@ def write_release(root, part, speakers, seed):
 
     tests, models = [], []
     for number in range(speakers):
-        voice, subject, group = Voice.draw(rng, number % 2 == 1), str(seed * 1000 + number), number % 4
+        voice = Voice.draw(rng, number % 2 == 1)
+        subject = str(seed * 1000 + number)
+        group = number % 4
         subjects.append((subject, "mf"[number % 2]))
         for call in range(7):
             name = f"{part}{number}x{call}_sre16"
@@ -84,7 +86,8 @@ def test_the_release_gives_the_official_partitions(folder):
 
 def test_every_system_is_reported_and_written_in_nists_format(folder, cli):
     header, *rows = (folder / "out/table.txt").read_text().splitlines()
-    names, key = header.split()[3:], folder / "eval/docs/sre16_eval_trial_key.tsv"
+    names = header.split()[3:]
+    key = folder / "eval/docs/sre16_eval_trial_key.tsv"
     assert names == ["plda", "jb", "ladder", "fusion-without-ladder", "fusion"]
     assert len(rows) == 12
     for name, reported in zip(names, rows[6].split()[-5:], strict=True):

@@ -17,7 +17,8 @@ def log_joint(ubm, frames):
 @pytest.fixture(scope="module")
 def mixture():
     rng = np.random.default_rng(0)
-    weights, means = np.array([0.1, 0.2, 0.3, 0.4]), 500 + 4 * rng.standard_normal((4, 5))
+    weights = np.array([0.1, 0.2, 0.3, 0.4])
+    means = 500 + 4 * rng.standard_normal((4, 5))
     covariances = np.array([random_covariance(rng, 5, 2) for _ in weights])
     frames = np.vstack(
         [rng.multivariate_normal(m, c, int(w * 40_000)) for w, m, c in zip(weights, means, covariances, strict=True)]
@@ -59,7 +60,8 @@ def test_statistics_equal_the_dense_formula(mixture, covariance, floor):
 
 
 def test_preselection_rescores_the_best_diagonal_components(mixture):
-    frames, ubm = mixture[3][:300], vb.UBM(24, "full", preselect=3, min_posterior=0).fit(mixture[3])
+    frames = mixture[3][:300]
+    ubm = vb.UBM(24, "full", preselect=3, min_posterior=0).fit(mixture[3])
     diagonal = vb.UBM.from_node(ubm.to_node())
     diagonal.covariances_ = np.diagonal(ubm.covariances_, axis1=1, axis2=2)
     rough = log_joint(diagonal, frames)
@@ -70,7 +72,8 @@ def test_preselection_rescores_the_best_diagonal_components(mixture):
 
 def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass():
     rng, ubm = np.random.default_rng(0), vb.UBM(500)
-    ubm.weights_, ubm.means_ = np.full(500, 1 / 500), rng.standard_normal((500, 30)) * np.geomspace(2, 0.1, 30)
+    ubm.weights_ = np.full(500, 1 / 500)
+    ubm.means_ = rng.standard_normal((500, 30)) * np.geomspace(2, 0.1, 30)
     ubm.covariances_ = rng.lognormal(0, np.geomspace(0.4, 0.05, 30), (500, 30))
     frames = np.tile(ubm.means_, (4, 1)) + rng.standard_normal((2000, 30))
     posteriors = softmax(log_joint(ubm, frames), axis=1)

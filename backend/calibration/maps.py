@@ -22,7 +22,8 @@ def prior_weights(labels: np.ndarray, prior: float) -> np.ndarray:
 
 def _newton(derivatives: Callable[[np.ndarray], list[np.ndarray]], point: np.ndarray) -> np.ndarray:
     """Minimise a convex loss, halving any step that raises it. Collinear inputs share their weight."""
-    step, (loss, gradient, hessian) = np.zeros_like(point), derivatives(point)
+    step = np.zeros_like(point)
+    loss, gradient, hessian = derivatives(point)
     for _ in range(100):
         step = np.linalg.lstsq(hessian, gradient, rcond=1e-10)[0]
         if step @ gradient < 1e-6 * loss:
@@ -47,13 +48,16 @@ class Logistic(Model):
         mean, spread = columns.mean(axis=0), columns.std(axis=0)
         spread = np.where(spread > 1e-7 * np.abs(mean), spread, np.inf)  # a constant column gets no weight
         counts = np.array([np.count_nonzero(~labels), np.count_nonzero(labels)])
-        weights, goals = np.array([1 - self.prior, self.prior]) / counts, np.array([1, counts[1] + 1]) / (counts + 2)
+        weights = np.array([1 - self.prior, self.prior]) / counts
+        goals = np.array([1, counts[1] + 1]) / (counts + 2)
 
         def derivatives(line: np.ndarray, stride: int) -> list[np.ndarray]:
             def block(rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
                 kinds = labels[::stride][rows].view(np.int8)
                 x = np.vstack([((columns[::stride][rows] - mean) / spread).T, np.ones(len(kinds))])
-                odds, weight, goal = line @ x, stride * weights.take(kinds), goals.take(kinds)
+                odds = line @ x
+                weight = stride * weights.take(kinds)
+                goal = goals.take(kinds)
                 loss = softplus(odds)
                 chance = np.exp(odds - loss)
                 return (
@@ -86,10 +90,8 @@ class PAV(Model):
     """
 
     def fit(self, scores: np.ndarray, labels: np.ndarray) -> Self:
-        padded, padded_labels = (
-            np.r_[scores, [scores.min(), scores.max()] * 2],
-            np.r_[labels, [True, True, False, False]],
-        )
+        padded = np.r_[scores, [scores.min(), scores.max()] * 2]
+        padded_labels = np.r_[labels, [True, True, False, False]]
         curve = Curve.of(padded, padded_labels)
         targets, nontargets = curve.hull
         self.llrs_ = np.log(targets / targets.sum()) - np.log(nontargets / nontargets.sum())

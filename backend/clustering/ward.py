@@ -38,10 +38,8 @@ def neighbours(points: np.ndarray, count: int) -> np.ndarray:
     keys = np.column_stack([points, -(points * points).sum(axis=1) / 2])  # q·k − ‖k‖²/2 falls with distance
 
     def block(rows: slice) -> np.ndarray:
-        best, found = (
-            np.full((rows.stop - rows.start, count), -np.inf, np.float32),
-            np.zeros((rows.stop - rows.start, count), np.int32),
-        )
+        best = np.full((rows.stop - rows.start, count), -np.inf, np.float32)
+        found = np.zeros((rows.stop - rows.start, count), np.int32)
         for columns in parallel.blocks(len(points), _KEY_BLOCK):
             keep_largest(queries[rows] @ keys[columns].T, columns.start, best, found)
         advance(len(best))
@@ -55,8 +53,12 @@ def ward_tree(vectors: np.ndarray) -> Tree:
     from voxbayes.compute.kernels.cpu import pair_dots
 
     size = len(vectors)
-    means, counts, heights = vectors.copy(), np.ones(size, np.float32), np.zeros(size)
-    squares, parent, alive = (means * means).sum(axis=1), np.arange(size), np.ones(size, bool)
+    means = vectors.copy()
+    counts = np.ones(size, np.float32)
+    heights = np.zeros(size)
+    squares = (means * means).sum(axis=1)
+    parent = np.arange(size)
+    alive = np.ones(size, bool)
     a = b = np.empty(0, np.intp)
     merges, searched = [], np.inf
     while (remaining := alive.sum()) > 1:
@@ -75,7 +77,9 @@ def ward_tree(vectors: np.ndarray) -> Tree:
         merges.append((kept, gone, heights[kept]))
         counts[kept] += counts[gone]
         means[kept] += (means[gone] - means[kept]) * (counts[gone] / counts[kept])[:, None]
-        squares[kept], parent[gone], alive[gone] = (means[kept] ** 2).sum(axis=1), kept, False
+        squares[kept] = (means[kept] ** 2).sum(axis=1)
+        parent[gone] = kept
+        alive[gone] = False
         a, b = _edges(parent[a], parent[b], size)
     first, second, height = map(np.concatenate, zip(*merges, strict=True))
     order = np.argsort(height, kind="stable")

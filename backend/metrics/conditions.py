@@ -71,7 +71,8 @@ def partitions(trials: Trials, by: Sequence[str]) -> tuple[np.ndarray, list[tupl
 
 
 def _combine(columns: Sequence[Categories]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    codes, values = np.zeros(len(columns[0].codes), np.int32), list[tuple[str, ...]]([()])
+    codes = np.zeros(len(columns[0].codes), np.int32)
+    values = list[tuple[str, ...]]([()])
     for column in columns:
         size = len(column.levels)
         codes, pairs = categorize(codes.astype(np.int64) * size + column.codes)
@@ -98,7 +99,8 @@ def speakers_of(trials: Trials) -> Speakers:
     if trials.is_anonymous:
         raise InputError("this needs the trials' ids, to tell their speakers. Give Scores and a key, not arrays.")
     inferred = not (trials.enroll.known("speaker").all() and trials.test.known("speaker").all())
-    column, models = "id" if inferred else "speaker", len(trials.enroll)
+    column = "id" if inferred else "speaker"
+    models = len(trials.enroll)
     nodes, names = categorize(np.concatenate([as_text(trials.enroll[column]), as_text(trials.test[column])]))
     enroll, test = nodes[:models][trials.i], nodes[models:][trials.j]
     codes = np.arange(len(names), dtype=np.int32)

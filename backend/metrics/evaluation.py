@@ -38,7 +38,9 @@ class _Measurer:
         check_choice("kind of EER", eer, ("interpolated", "hull"))
         counted = protocol.counted(scores.trials)
         self.scores = scores if counted is None else scores.take(counted)
-        self.trials, self.protocol, self.eer = self.scores.trials, protocol, eer
+        self.trials = self.scores.trials
+        self.protocol = protocol
+        self.eer = eer
         self.ranking = Ranking(self.scores.values, self.trials.labels)
         if protocol.by:
             self.partition, self.values = partitions(self.trials, protocol.by)
@@ -89,7 +91,8 @@ def evaluate(
     joined = keyed(scores, key)
     measurer = _Measurer(joined, protocols.choose(joined.trials, preset, p_target, by), eer)
     labels, resampled = measurer.trials.labels, None
-    (pooled, equalized), targets = measurer.both(), int(np.count_nonzero(labels))
+    pooled, equalized = measurer.both()
+    targets = int(np.count_nonzero(labels))
     if replicates:
         resampled = resample(
             lambda weights: flatten(*measurer.both(weights)), speakers_of(measurer.trials), labels, replicates

@@ -90,7 +90,8 @@ class Ranking:
         self, priors: Sequence[float], primary: Sequence[float], eer: EerKind, weights: np.ndarray | None = None
     ) -> Metrics:
         """Cprimary is the mean cost over the priors in `primary`."""
-        curve, thresholds = self.curve(weights), np.array([bayes_threshold(p) for p in priors])
+        curve = self.curve(weights)
+        thresholds = np.array([bayes_threshold(p) for p in priors])
         if weights is None:
             (target_loss, miss), (other_loss, rejected) = (
                 _losses(scores, sign, thresholds) for scores, sign in zip(self.classes, (-1, 1), strict=True)

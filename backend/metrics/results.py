@@ -61,7 +61,8 @@ class Evaluation:
         """These measures less another system's. Both must have been resampled on the same key."""
         if not (self.resampled and other.resampled):
             raise InputError("a paired test needs both evaluations to have replicates.")
-        differences, theirs = self.resampled - other.resampled, other.flat()
+        differences = self.resampled - other.resampled
+        theirs = other.flat()
         intervals, p_values = differences.intervals(), differences.p_values()
         return {
             name: Difference(value - theirs[name], intervals[name], p_values[name])

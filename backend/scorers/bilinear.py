@@ -32,16 +32,15 @@ class BilinearScorer(Scorer):
             left = self._factor(enroll, test.weights[0], left=True)
             right = self._factor(test, enroll.weights[0], left=False)
             return by_blocks(partial(device.kernels.pair_dots, device.put(left), device.put(right)), i, j)
-        (enroll_group, enroll_place), (test_group, test_place) = _places(enroll_groups), _places(test_groups)
+        enroll_group, enroll_place = _places(enroll_groups)
+        test_group, test_place = _places(test_groups)
         cells = enroll_group[i] * len(test_groups) + test_group[j]
         order = np.argsort(cells.astype(np.min_scalar_type(cells.max())), kind="stable")  # a radix sort
         scores, ends = np.empty(len(i), np.float32), np.cumsum(np.bincount(cells))
         for cell, trials in enumerate(np.split(order, ends[:-1])):
             if len(trials):
-                (_, models), (_, segments) = (
-                    enroll_groups[cell // len(test_groups)],
-                    test_groups[cell % len(test_groups)],
-                )
+                _, models = enroll_groups[cell // len(test_groups)]
+                _, segments = test_groups[cell % len(test_groups)]
                 scores[trials] = self._pairs(models, segments, enroll_place[i[trials]], test_place[j[trials]])
         return scores
 

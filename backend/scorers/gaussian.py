@@ -31,7 +31,10 @@ class GaussianScorer(BilinearScorer):
     def with_model(self, mean: np.ndarray, within: np.ndarray, between: np.ndarray) -> Self:
         """A copy that scores with these parameters."""
         scorer = copy(self)
-        scorer.mean_, scorer.within_, scorer.between_, scorer.n_features_in_ = mean, within, between, len(mean)
+        scorer.mean_ = mean
+        scorer.within_ = within
+        scorer.between_ = between
+        scorer.n_features_in_ = len(mean)
         return scorer
 
     def _fit(self, vectors: np.ndarray, speakers: np.ndarray) -> None:
@@ -52,7 +55,8 @@ class GaussianScorer(BilinearScorer):
         return psi, basis.astype(np.float32)
 
     def _projected(self, vectors: np.ndarray) -> np.ndarray:
-        mean, basis = self.mean_.astype(np.float32), self._cached_basis[1]
+        mean = self.mean_.astype(np.float32)
+        basis = self._cached_basis[1]
         return parallel.map_rows(lambda rows: (vectors[rows] - mean) @ basis, len(vectors))
 
     def voices(self, vectors: np.ndarray) -> np.ndarray:
@@ -67,7 +71,8 @@ class GaussianScorer(BilinearScorer):
         psi, count = self._cached_basis[0], side.weights[0]
         joint, alone = psi / (1 + (count + other_count) * psi), psi / (1 + count * psi)
         constant = np.log1p(count * psi).sum() / 2 - np.log1p((count + other_count) * psi).sum() / 4
-        scale, quadratic = np.sqrt(joint).astype(np.float32), ((joint - alone) / 2).astype(np.float32)
+        scale = np.sqrt(joint).astype(np.float32)
+        quadratic = ((joint - alone) / 2).astype(np.float32)
 
         def block(rows: slice) -> np.ndarray:
             sums = side.vectors[rows]

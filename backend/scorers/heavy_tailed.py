@@ -43,7 +43,8 @@ class HeavyTailedPLDA(Scorer):
             self._set(model, span)
 
             def block(rows: slice) -> tuple[np.ndarray, ...]:
-                scales, x = self._scales(vectors[rows]), (vectors[rows] - self.mean_) @ span
+                scales = self._scales(vectors[rows])
+                x = (vectors[rows] - self.mean_) @ span
                 sums, weighted = np.zeros_like(stats.means), x * scales[:, None]
                 np.add.at(sums, speakers[rows], weighted)
                 return np.bincount(speakers[rows], scales, len(sums)), sums, weighted.T @ x
@@ -58,7 +59,8 @@ class HeavyTailedPLDA(Scorer):
         directions, singular, _ = np.linalg.svd(whitener @ model.loadings)
         basis = span @ whitener @ directions
         self.gains_ = singular**2  # the eigenvalues of H
-        self.projection_, self.complement_ = basis[:, : len(singular)] * singular, basis[:, len(singular) :]
+        self.projection_ = basis[:, : len(singular)] * singular
+        self.complement_ = basis[:, len(singular) :]
 
     def _scales(self, vectors: np.ndarray) -> np.ndarray:
         outside = (vectors - self.mean_) @ self.complement_

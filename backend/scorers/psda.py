@@ -64,8 +64,10 @@ class PSDA(Scorer):
     def _fit(self, vectors: np.ndarray, speakers: np.ndarray) -> None:
         if vectors.shape[1] < 2:
             raise InputError("PSDA needs vectors of two dimensions or more.")
-        stats, order = SpeakerStats.of(unit_rows(vectors), speakers, self), vectors.shape[1] / 2 - 1
-        sums, total = stats.means * stats.counts[:, None], stats.counts.sum()
+        stats = SpeakerStats.of(unit_rows(vectors), speakers, self)
+        order = vectors.shape[1] / 2 - 1
+        sums = stats.means * stats.counts[:, None]
+        total = stats.counts.sum()
 
         def step(model: _Parameters) -> tuple[_Parameters, float]:
             natural = model.prior + model.within * sums

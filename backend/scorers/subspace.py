@@ -37,7 +37,8 @@ def em_step(
 ) -> tuple[Factors, float]:
     """One step from each speaker's weight and weighted sum, and Σ weight·xxᵀ. Also the mean log likelihood."""
     gains, projection = model.rotated()
-    linear, variances = sums @ projection, 1 / (1 + weights[:, None] * gains)
+    linear = sums @ projection
+    variances = 1 / (1 + weights[:, None] * gains)
     voices = linear * variances
     cross = sums.T @ voices
     loadings = np.linalg.solve((voices.T * weights) @ voices + np.diag(weights @ variances), cross.T).T
@@ -62,7 +63,8 @@ class PLDA(GaussianScorer):
 
     def _estimate(self, stats: SpeakerStats) -> tuple[Covariances, np.ndarray]:
         rank = min(self.rank or max(1, 3 * len(stats.scatter) // 4), len(stats.counts) - 1)
-        sums, second = stats.means * stats.counts[:, None], second_moment(stats)
+        sums = stats.means * stats.counts[:, None]
+        second = second_moment(stats)
 
         def step(model: Factors) -> tuple[Factors, float]:
             return em_step(model, stats.counts, sums, second, self.minimum_divergence)

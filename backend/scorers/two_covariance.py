@@ -46,10 +46,12 @@ def em_step(model: Covariances, stats: SpeakerStats) -> tuple[Covariances, float
         return residuals.T @ residuals, voices.T @ voices, np.vecdot(u, residuals) @ np.sqrt(stats.counts[rows])
 
     within, between, misfit = parallel.total(speakers, parallel.blocks(len(stats.counts), 768))
-    within, between = within + np.diag(psi * ((members * counts) @ rest)), between + np.diag(psi * (members @ rest))
+    within = within + np.diag(psi * ((members * counts) @ rest))
+    between = between + np.diag(psi * (members @ rest))
     misfit -= members @ np.log(rest).sum(axis=1)
     back, total = model.within @ basis, stats.counts.sum()  # Φ⁻ᵀ = WΦ
     misfit += ((stats.scatter @ basis) * basis).sum()
     log_likelihood = -(misfit / total + np.linalg.slogdet(2 * np.pi * model.within)[1]) / 2
-    within, between = (stats.scatter + back @ within @ back.T) / total, back @ between @ back.T / len(stats.counts)
+    within = (stats.scatter + back @ within @ back.T) / total
+    between = back @ between @ back.T / len(stats.counts)
     return Covariances(linalg.symmetric(within), linalg.symmetric(between)), log_likelihood

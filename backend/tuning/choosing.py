@@ -36,7 +36,8 @@ def choose(
 ) -> tuple[Choice, list[str]]:
     """The choice among these chains of transforms and all open settings, and the reasons for it."""
     starts, source_grids, target_grids = _shrinkages(problem)
-    choice, reasons = Choice(transforms[0], starts["within"], starts["between"], "none", "none"), list[str]()
+    choice = Choice(transforms[0], starts["within"], starts["between"], "none", "none")
+    reasons = list[str]()
     other_axes: dict[str, Sequence[Any]] = {"transforms": transforms} if len(transforms) > 1 else {}
     if source_grids or other_axes:
         choice = _on_training_speakers(problem, choice, source_grids | other_axes, seed, reasons)
@@ -66,7 +67,8 @@ def _shrinkages(problem: Problem) -> tuple[dict[str, float], dict[str, Sequence[
     """
     if not isinstance(scorer := problem.scorer, JointBayesian):
         return {"within": 0.0, "between": 0.0}, {}, {}
-    speakers, dim = speaker_codes(problem.train).max() + 1, problem.train.dim
+    speakers = speaker_codes(problem.train).max() + 1
+    dim = problem.train.dim
     priors = [4 * dim / (4 * dim + len(problem.train) - speakers), dim / (dim + speakers)]
     within, between = np.abs(np.subtract.outer(priors, _SHRINKAGES)).argmin(axis=1)
     starts = {"within": max(0.75, _SHRINKAGES[max(within, between)]), "between": _SHRINKAGES[between]}
@@ -87,7 +89,8 @@ def _on_training_speakers(problem: Problem, start: Choice, axes: Axes, seed: int
         )
     panel = Panel([(replace(problem, train=problem.train.take(rest)), held_out) for rest, held_out in folds])
     held = sum(len(testable_speakers(fold.held_out.embeddings.facts)) for fold in folds)
-    choice, spherical = panel.climb(start, axes, _MARGIN / held), start._replace(within=1.0, between=1.0)
+    choice = panel.climb(start, axes, _MARGIN / held)
+    spherical = start._replace(within=1.0, between=1.0)
     reasons.append(
         f"On {held} held-out training speakers, the best was {choice}: minCllr {panel.cost(choice):.4f}, against "
         f"{panel.cost(spherical):.4f} at full shrinkage, which ranks trials as cosine does."
@@ -139,7 +142,8 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
         )
     vectors = problem.chain(choice._replace(adaptation="center")).voices(unlabeled.vectors)
     found = SpeakerClustering(problem.adaptation.speakers, tolerance=0).fit(vectors)  # a merge harms more than a split
-    problem.clusters, count = found.labels_, int(found.labels_.max()) + 1
+    problem.clusters = found.labels_
+    count = int(found.labels_.max()) + 1
     chance = chance_silhouette(vectors, count) if count >= _LEAST_CLUSTERS else found.silhouette_
     summary = f"The {len(unlabeled):,} unlabelled vectors form {count:,} clusters"
     summary += f" of silhouette {found.silhouette_:.2f} (by chance {chance:.2f})"

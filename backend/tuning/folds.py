@@ -36,11 +36,14 @@ class Fold(NamedTuple):
 
 def make_folds(data: Embeddings, seed: int = 0) -> list[Fold]:
     """No folds at all if too few speakers give target trials."""
-    rng, speakers, testable = np.random.default_rng(seed), speaker_codes(data), len(testable_speakers(data.facts))
+    rng = np.random.default_rng(seed)
+    speakers = speaker_codes(data)
+    testable = len(testable_speakers(data.facts))
     if testable < LEAST_SPEAKERS:
         return []
     count = max(min(_FOLDS, testable // 2), testable // _FOLD_SPEAKERS)
-    fold, shuffled = speaker_folds(data.facts, count, seed), rng.permutation(len(data))
+    fold = speaker_folds(data.facts, count, seed)
+    shuffled = rng.permutation(len(data))
     ranks = np.empty(len(data), np.intp)
     ranks[shuffled] = ranks_within(speakers[shuffled])
     by_speaker = np.argsort(rng.permutation(speakers.max() + 1)[speakers], kind="stable")

@@ -42,10 +42,7 @@ def read(source: Source, *, run_commands: bool = False) -> tuple[np.ndarray, int
                 else:
                     file.seek(0)
                     samples, rate = _read_libsndfile(file.fileno(), source, head)
-        samples = _one_channel(samples, source.channel.lower())
-        if len(samples) and not np.isfinite([samples.min(), samples.max()]).all():
-            raise InputError("holds NaN or infinite samples. Make the file again.")
-        return samples, rate
+        return _one_channel(samples, source.channel.lower()), rate
 
 
 def write(path: PathLike, samples: np.ndarray, rate: int) -> None:
@@ -89,13 +86,21 @@ def _read_libsndfile(file: Any, source: Source, head: bytes) -> tuple[np.ndarray
             limits.check_array("the audio", (span.stop - span.start, sound.channels), 4, limits.MAX_ARRAY_BYTES)
             if span.start:
                 sound.seek(span.start)
-            samples = sound.read(span.stop - span.start, dtype="float32", always_2d=True)
+            samples = _samples(sound, span.stop - span.start)
             short = len(samples) < span.stop - span.start - sound.samplerate // 10  # MP3 lengths are estimates
             if short or _declares_more(head, sound):
                 raise InputError("is cut short: it holds less audio than its header declares. Copy it again.")
             return samples, sound.samplerate
     except soundfile.LibsndfileError as error:
         raise InputError(f"cannot be decoded as audio ({error.error_string.rstrip('.')}). Convert it to WAV.") from None
+
+
+def _samples(sound: Any, count: int) -> np.ndarray:
+    if sound.subtype == "PCM_16":  # one read, where libsndfile's own conversion makes many small ones
+        return np.multiply(sound.read(count, "int16", always_2d=True), 2.0**-15, dtype=np.float32)
+    if not np.isfinite(samples := sound.read(count, "float32", always_2d=True)).all():
+        raise InputError("holds NaN or infinite samples. Make the file again.")
+    return samples
 
 
 def _declares_more(head: bytes, sound: Any) -> bool:
@@ -128,7 +133,8 @@ def _decode_whole(path: str, changed: int) -> tuple[np.ndarray, int]:
         with Path(path).open("rb") as file, av.open(file) as container:
             if not container.streams.audio:
                 raise InputError("holds no audio stream.")
-            stream, planar = container.streams.audio[0], av.AudioResampler("fltp")
+            stream = container.streams.audio[0]
+            planar = av.AudioResampler("fltp")
             parts, frames = [], 0
             for frame in container.decode(stream):
                 frames += frame.samples

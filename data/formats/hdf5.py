@@ -39,7 +39,8 @@ def opened(path: PathLike) -> Iterator[OpenFile]:
             raise InputError("is not an HDF5 file. Give a file that voxbayes or SIDEKIT wrote.")
         try:
             with source.open("rb") as raw, OpenFile(raw, "r", rdcc_nbytes=0) as file:
-                file.path, file.changed = source.resolve(), os.fstat(raw.fileno()).st_mtime_ns
+                file.path = source.resolve()
+                file.changed = os.fstat(raw.fileno()).st_mtime_ns
                 yield file
         except InputError:
             raise

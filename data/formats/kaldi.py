@@ -61,10 +61,12 @@ class Reader:
         raise self.damaged(f"expected {expected or 'a name'}")
 
     def raw(self, dtype: np.dtype | str, *shape: int) -> np.ndarray:
-        count, dtype = int(np.prod(shape, dtype=object)), np.dtype(dtype)
+        count = int(np.prod(shape, dtype=object))
+        dtype = np.dtype(dtype)
         if min(shape) < 0 or count * dtype.itemsize > len(self.data) - self.position:
             raise self.damaged(f"an array of shape {shape} does not fit")
-        start, self.position = self.position, self.position + count * dtype.itemsize
+        start = self.position
+        self.position = self.position + count * dtype.itemsize
         return np.frombuffer(self.data, dtype, count, start).reshape(shape)
 
     def number(self, kind: str = "i") -> float:
@@ -221,7 +223,8 @@ def _walk(path: Path) -> Iterator[tuple[str, int, np.ndarray]]:
         key, start = reader.token(), reader.position
         if header and data[start : start + len(header)] == header and start + size <= len(data):
             # Laid out like the entry before, as embeddings are: skip the parsing.
-            array, reader.position = np.frombuffer(data, array.dtype, array.size, start + len(header)), start + size
+            array = np.frombuffer(data, array.dtype, array.size, start + len(header))
+            reader.position = start + size
         else:
             array, size = reader.begin().array(), reader.position - start
             header = data[start : start + 10] if reader.binary and array.ndim == 1 else b""
@@ -240,7 +243,8 @@ def write_archive(
 ) -> None:
     """Write an archive; or, if the name ends in .scp, that file and the .ark beside it that it points into."""
     script = Path(path).suffix.lower() == ".scp"
-    lines, archive = [], Path(path).absolute().with_suffix(".ark") if script else path
+    lines = []
+    archive = Path(path).absolute().with_suffix(".ark") if script else path
     with replacing(archive) as temporary, temporary.open("wb") as file:
         for key, array in entries:
             if len(key.split()) != 1:

@@ -46,7 +46,8 @@ def write_data_directory(folder: PathLike, utterances: Utterances) -> None:
 
 def _entry(path: str, channel: str) -> str:
     """Kaldi reads only WAV by itself, so other files get a command that decodes them."""
-    index, suffix = {"a": 0, "left": 0, "b": 1, "right": 1}.get(channel), Path(path).suffix.lower()
+    index = {"a": 0, "left": 0, "b": 1, "right": 1}.get(channel)
+    suffix = Path(path).suffix.lower()
     if "\n" in path or "\r" in path:
         raise InputError(f"the path {path!r} holds a line break, which wav.scp cannot.")
     if path.endswith("|") or (suffix == ".wav" and index is None and channel != "mix"):

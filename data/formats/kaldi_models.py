@@ -64,13 +64,16 @@ def _weights(reader: Reader) -> np.ndarray:
 
 
 def _diagonal_gmm(reader: Reader) -> Node:
-    weights, linear, precisions = _weights(reader), _array(reader, "<MEANS_INVVARS>"), _array(reader, "<INV_VARS>")
+    weights = _weights(reader)
+    linear = _array(reader, "<MEANS_INVVARS>")
+    precisions = _array(reader, "<INV_VARS>")
     check_shapes(c=weights, cf=[linear, precisions])
     return ubm_node(weights, linear / precisions, 1 / precisions)
 
 
 def _full_gmm(reader: Reader) -> Node:
-    weights, linear = _weights(reader), _array(reader, "<MEANS_INVCOVARS>")
+    weights = _weights(reader)
+    linear = _array(reader, "<MEANS_INVCOVARS>")
     reader.token("<INV_COVARS>")
     check_shapes(c=weights, cf=linear, cff=(precisions := _stacked(reader, len(weights))))
     covariances = inverse(precisions)
@@ -148,7 +151,8 @@ def write_extractor(
     first = loadings[:, :, 0].astype(np.float64)
     offset = float((means * first).sum() / (first * first).sum())
     if added := not np.allclose(offset * first, means, rtol=1e-5, atol=0):
-        offset, loadings = _LARGE_OFFSET, np.concatenate([means[:, :, None] / _LARGE_OFFSET, loadings], axis=2)
+        offset = _LARGE_OFFSET
+        loadings = np.concatenate([means[:, :, None] / _LARGE_OFFSET, loadings], axis=2)
     writer = Writer(binary).token("<IvectorExtractor>").token("<w>").array(np.empty((0, 0)), "D")
     writer.token("<w_vec>").array(weights, "D").token("<M>").number(len(loadings))
     for matrix in loadings:

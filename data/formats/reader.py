@@ -68,7 +68,8 @@ class Reader:
         return self.of_kind(Embeddings, paths)
 
     def trials(self, path: PathLike) -> Trials:
-        trials, release = read_trials(path, self.dialect), Release.find(path)
+        trials = read_trials(path, self.dialect)
+        release = Release.find(path)
         return (release.partitioned(trials) if release else trials).labelled(*self.tables)
 
     def key(self, path: PathLike) -> Trials:

@@ -61,7 +61,9 @@ def _segments(data: _Datasets, name: str) -> np.ndarray:
 
 
 def _stat_server(data: _Datasets) -> Node:
-    models, segments, zeroth = data("modelset"), _segments(data, "segset"), data("stat0", on_demand=True)
+    models = data("modelset")
+    segments = _segments(data, "segset")
+    zeroth = data("stat0", on_demand=True)
     ids = models + "/" + segments if repeated(segments) else segments
     facts = Facts(ids) if np.array_equal(models, data("segset")) else Facts(ids, speaker=models)
     if zeroth.shape[1:] == (1,):
@@ -70,7 +72,9 @@ def _stat_server(data: _Datasets) -> Node:
 
 
 def _mixture(data: _Datasets) -> Node:
-    weights, means, precisions = data.real("w").ravel(), data.real("mu"), data.real("invcov")
+    weights = data.real("w").ravel()
+    means = data.real("mu")
+    precisions = data.real("invcov")
     check_shapes(cf=means, **{"cff" if precisions.ndim == 3 else "cF": precisions})
     covariances = inverse(precisions) if precisions.ndim == 3 else 1 / precisions.reshape(means.shape)
     return ubm_node(weights, means, covariances, min_posterior=0, preselect=len(weights))  # SIDEKIT prunes nothing
@@ -127,7 +131,8 @@ def _whole(count: int) -> dict[str, np.ndarray]:
 def write_stat_server(path: PathLike, record: Stats | Embeddings) -> None:
     facts = record.facts
     if isinstance(record, Stats):
-        zeroth, first = record.zeroth, Rows.of(record.first, (int(np.prod(record.first.row_shape)),))
+        zeroth = record.zeroth
+        first = Rows.of(record.first, (int(np.prod(record.first.row_shape)),))
     else:
         zeroth, first = Rows.of(np.ones((len(record), 1))), Rows.of(record.vectors)
     models = np.where(facts.known("speaker"), facts.columns.get("speaker", ""), facts.ids)

@@ -73,7 +73,8 @@ class Release:
 
     def partitioned(self, trials: Trials) -> Trials:
         """The trials with the columns that SRE16 equalizes over, and their sides' speakers."""
-        enrollment, segments = read_enrollment(self.document("enrollment")), self.segments()
+        enrollment = read_enrollment(self.document("enrollment"))
+        segments = self.segments()
         group, names = categorize(enrollment.models)
         models = Facts.unchecked({"id": enrollment.segments}).join(segments).by_group(names, group)
         enroll = trials.enroll.join(models.assign(count=as_text(np.bincount(group))))

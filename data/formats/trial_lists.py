@@ -81,7 +81,8 @@ def read_enrollment(path: PathLike) -> Enrollment:
     with about(path):
         table = read_table(path, (*_HEADER, "id", "speaker"), ragged=True)
         model, segment = _named_sides(table, ("speaker",), ("id",)) if table.spelled else (0, 1)
-        segments, side = table.ids(segment).values(), table.find(["side"])
+        segments = table.ids(segment).values()
+        side = table.find(["side"])
         segments = segments if side is None else with_side(segments, table.text(side))
         return Enrollment(table.ids(model).values(), segments, sided=side is not None)
 

@@ -124,7 +124,8 @@ def speakers(study: Study) -> Rows:
     """Five random draws of libri-train's speakers at each size, scored on libri-eval."""
     yield ["Vectors", "Training speakers", "Centred cosine", "Default", "Difference: mean (worst draw)"]
     for kind, data in study.vectors.items():
-        train, test = data["libri-train"], study.trials(kind, "libri-eval")
+        train = data["libri-train"]
+        test = study.trials(kind, "libri-eval")
         codes = train.facts.categories("speaker").codes
         for count in (20, 40, 80, 160, 324):
             draws = [
@@ -148,7 +149,8 @@ def speakers(study: Study) -> Rows:
 def decisions(study: Study) -> Rows:
     """Calibrated on ocean-dev, and applied to ocean-eval."""
     yield ["System", "Quality measures", "EER % / minCprimary", "Pooled Cllr", "Over minCllr"]
-    cosine, usual = vb.Backend(scorer=vb.Cosine()), ["duration", "segments"]
+    cosine = vb.Backend(scorer=vb.Cosine())
+    usual = ["duration", "segments"]
     members = {"cosine": (cosine, "neural"), "AS-norm": (cosine.clone(normalization=vb.Normalization("as")), "neural")}
     members |= {kind: (vb.Backend(), kind) for kind in study.vectors}
     fitted = {name: (study.fit(backend, kind), kind) for name, (backend, kind) in members.items()}

@@ -74,7 +74,8 @@ def scoring(bench: Bench) -> Iterator[Row]:
                 "scores", vb.load("backend.h5").score(vb.read_embeddings("test.ark"), vb.read_trials("trials"))
             )
 
-        seconds, command = timed(score), bench.command("score backend.h5 test.ark --trials trials -o scores")
+        seconds = timed(score)
+        command = bench.command("score backend.h5 test.ark --trials trials -o scores")
         Path("trials.0").write_text("".join((lines := Path("trials").read_text().splitlines(True))[: count // 2]))
         Path("trials.1").write_text("".join(lines[count // 2 :]))
         peer = bench.kaldi("ivector-plda-scoring kaldi/plda ark:test.ark ark:test.ark trials.$half theirs.$half")
@@ -93,12 +94,11 @@ def scoring(bench: Bench) -> Iterator[Row]:
 
 def normalization(bench: Bench) -> Iterator[Row]:
     for count, members in ((3_000, 1_000), (20_000, 6_000)):
-        data, cohort, scorer = (
-            sample_vectors(count, count, 256),
-            sample_vectors(members, members, 256, seed=1),
-            vb.Cosine(),
-        )
-        model, nobody = vb.Normalization("as", top=300).fit(cohort), np.empty(0, int)
+        data = sample_vectors(count, count, 256)
+        cohort = sample_vectors(members, members, 256, seed=1)
+        scorer = vb.Cosine()
+        model = vb.Normalization("as", top=300).fit(cohort)
+        nobody = np.empty(0, int)
 
         def statistics(
             data: vb.Embeddings = data, cohort: vb.Embeddings = cohort, model: vb.Normalization = model
@@ -121,7 +121,8 @@ def metrics(bench: Bench) -> Iterator[Row]:
     for count in (20_000, 10_000_000):
         rng, side = np.random.default_rng(0), int(count**0.5) + 1
         labels = rng.random(count) < 0.05
-        names, rows = vb.Facts([f"recording{k:05d}" for k in range(side)]), np.arange(count)
+        names = vb.Facts([f"recording{k:05d}" for k in range(side)])
+        rows = np.arange(count)
         key = vb.Trials(names, names, rows // side, rows % side, labels)
         scores = vb.Scores(key, 3 * (rng.standard_normal(count) + 3 * labels - 1.5))
         vb.write_trials("key", key)
@@ -156,10 +157,8 @@ def calibration(bench: Bench) -> Iterator[Row]:
 
             LogisticRegression(class_weight="balanced").fit(scores.values[:, None], scores.trials.labels)
 
-        seconds, command = (
-            timed(partial(vb.Calibration("logistic").fit, scores)),
-            bench.command("calibrate scores.h5 --key key.h5 -o calibration.h5 --set calibration.model=logistic"),
-        )
+        seconds = timed(partial(vb.Calibration("logistic").fit, scores))
+        command = bench.command("calibrate scores.h5 --key key.h5 -o calibration.h5 --set calibration.model=logistic")
         yield Row("Logistic calibration", f"{count:,} trials", seconds, command, {"scikit-learn": bench.peer(plain)})
         seconds = timed(partial(vb.load("calibration.h5").apply, scores))
         yield Row("Applying it", f"{count:,} trials", seconds, bench.command("apply calibration.h5 scores.h5 -o llrs"))

@@ -66,8 +66,10 @@ def mfcc(bench: Bench) -> Iterator[Row]:
 def alignment(bench: Bench) -> Iterator[Row]:
     listing = bench.wav_list("libri-train")
     for components, count in ((256, 150), (2048, 750)):
-        utterances, ubm = _frames(listing)[-count:], _ubm(listing, components)
-        frames, workload = np.concatenate(utterances), f"{components} components, {count * _FRAMES:,} frames"
+        utterances = _frames(listing)[-count:]
+        ubm = _ubm(listing, components)
+        frames = np.concatenate(utterances)
+        workload = f"{components} components, {count * _FRAMES:,} frames"
         _write_halves(utterances, ubm)
         bench.kaldi("gmm-gselect --n=30 dubm ark:feats.$half.ark ark:gselect.$half")
         peer = bench.kaldi("gmm-global-acc-stats --gselect=ark:gselect.$half dubm ark:feats.$half.ark acc.$half")
@@ -78,10 +80,8 @@ def alignment(bench: Bench) -> Iterator[Row]:
         peers = {"Kaldi's diagonal alignment alone": bench.kaldi(_ALIGN)}
         for covariance in ("diagonal", "full"):
             (model := _ubm(listing, components, covariance)).save("ubm.h5")
-            seconds, command = (
-                timed(partial(model.transform, utterances)),
-                bench.command("stats ubm.h5 feats.ark -o stats.h5"),
-            )
+            seconds = timed(partial(model.transform, utterances))
+            command = bench.command("stats ubm.h5 feats.ark -o stats.h5")
             yield Row(f"Alignment and statistics, {covariance}", workload, seconds, command, peers)
 
 
@@ -93,27 +93,29 @@ def variability(bench: Bench) -> Iterator[Row]:
 
 def _variability(bench: Bench, components: int, rank: int, count: int, peer_count: int) -> Iterator[Row]:
     listing = bench.wav_list("libri-train")
-    utterances, ubm = _frames(listing)[:count], _ubm(listing, components)
+    utterances = _frames(listing)[:count]
+    ubm = _ubm(listing, components)
     (stats := ubm.transform(utterances)).save("stats.h5")
     training = bench.command(
         f"train-ivector stats.h5 -o extractor.h5 --set ivector.rank={rank} --set ivector.iterations=1", repeat=False
     )
-    extractor, embedding = vb.load("extractor.h5"), bench.command("embed extractor.h5 stats.h5 -o emb.h5", repeat=False)
-    posterior, sums = Posterior(extractor.subspace, extractor.covariances_), Accumulator(*extractor.loadings_.shape)
+    extractor = vb.load("extractor.h5")
+    embedding = bench.command("embed extractor.h5 stats.h5 -o emb.h5", repeat=False)
+    posterior = Posterior(extractor.subspace, extractor.covariances_)
+    sums = Accumulator(*extractor.loadings_.shape)
 
     @parallel.serial_blas()
     def e_step() -> None:
         for batch in batches(stats, ubm, batch_rows(count, extractor.loadings_.shape)):
             sums.add(posterior, batch)
 
+    e_step()  # touches the accumulator's pages
     seconds = [timed(e_step)]
     posterior = sums = None  # type: ignore[assignment]
     seconds.append(timed(partial(extractor.transform, stats)))
     extractor = vb.load("extractor.h5")  # without its prepared arrays, which the peers need the room of
-    torch, theirs = (
-        _torch_seconds(bench, extractor, stats.take(slice(peer_count))),
-        _kaldi_seconds(bench, extractor, utterances[:peer_count]),
-    )
+    torch = _torch_seconds(bench, extractor, stats.take(slice(peer_count)))
+    theirs = _kaldi_seconds(bench, extractor, utterances[:peer_count])
     for k, (stage, command) in enumerate((("Total-variability E-step", training), ("Extraction", embedding))):
         peers = {name: times[k] * count for name, times in (("plain torch", torch), ("Kaldi", theirs)) if times}
         yield Row(stage, f"{components} × rank {rank}, {count:,} utterances", seconds[k], command, dict(peers))
@@ -122,7 +124,8 @@ def _variability(bench: Bench, components: int, rank: int, count: int, peer_coun
 def _torch_seconds(bench: Bench, extractor: vb.IVectorExtractor, stats: vb.Stats) -> list[float]:
     if not (bench.peers and find_spec("torch")):
         return []
-    (zeroth, first), deviations = stats.read(slice(None)), np.sqrt(extractor.covariances_, dtype=np.float32)
+    zeroth, first = stats.read(slice(None))
+    deviations = np.sqrt(extractor.covariances_, dtype=np.float32)
     whitened = ((first - zeroth[:, :, None] * extractor.means_) / deviations).astype(np.float32)
     peer = TorchIVectors(extractor.loadings_ / deviations[:, :, None])
     return [

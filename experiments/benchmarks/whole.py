@@ -27,7 +27,8 @@ def system(bench: Bench) -> Iterator[Row]:
     shutil.rmtree("system", ignore_errors=True)
     data = f"--train {train} --unlabeled {unlabeled} --eval {test} --key key.tsv --enroll enrollment.tsv"
     run = bench.command(f"run ivector -o system {data} --set ubm.components=512 --set ivector.rank=200", repeat=False)
-    peers, outputs = dict[str, float | None](), {"EER": "system/scores.txt"}
+    peers = dict[str, float | None]()
+    outputs = {"EER": "system/scores.txt"}
     if bench.has_kaldi:
         Path("times.tsv").unlink(missing_ok=True)
         environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -89,10 +90,8 @@ def large(bench: Bench) -> Iterator[Row]:
     yield Row("Self-tuning back end", "1,100,000 vectors of 256", None, bench.command(line, repeat=False))
     (data := sample_vectors(100_000, 1_000, 256, seed=1, noise=3)).save("test.h5")
     i = np.repeat(np.arange(len(data), dtype=np.int32), 500)
-    j, speakers = (
-        (i + 1 + 37 * np.tile(np.arange(500, dtype=np.int32), len(data))) % len(data),
-        data.facts.categories("speaker").codes,
-    )
+    j = (i + 1 + 37 * np.tile(np.arange(500, dtype=np.int32), len(data))) % len(data)
+    speakers = data.facts.categories("speaker").codes
     vb.write_trials("key", vb.Trials(data.facts, data.facts, i, j, speakers[i] == speakers[j]))
     for stage, line in (
         ("Scoring with AS-norm", "score backend.h5 test.h5 --trials key -o scores"),

@@ -86,7 +86,8 @@ class Spectral(Model):
             return np.pad(emphasised, (0, -(len(samples) - length) % shift))
         if self.snip_edges:
             return samples
-        count, before = max(1, (len(samples) + shift // 2) // shift), length // 2 - shift // 2
+        count = max(1, (len(samples) + shift // 2) // shift)
+        before = length // 2 - shift // 2
         mirrored = np.concatenate(
             [samples[: max(before, 0)][::-1], samples[max(-before, 0) :], samples[: -length - 1 : -1]]
         )

@@ -20,7 +20,8 @@ def add_deltas(frames: Array, order: int, window: int, *, pad_once: bool = True)
     def padded(rows: Array, extra: int) -> Array:
         return xp.concat([rows[:1, :]] * extra + [rows] + [rows[-1:, :]] * extra)
 
-    parts, rows = [frames], padded(frames, order * window) if pad_once else frames
+    parts = [frames]
+    rows = padded(frames, order * window) if pad_once else frames
     for _ in range(order):
         rows = rows if pad_once else padded(rows, window)
         end = rows.shape[0] - window

@@ -54,7 +54,8 @@ class IVectorExtractor(Extractor):
             if not isinstance(data, Stats) or data.ubm is None:
                 raise InputError("the training data carries no UBM. Give one with --ubm.")
             ubm = UBM.from_node(data.ubm)
-        self.ubm_, self.covariances_ = ubm, ubm.mixture.covariances / self.posterior_scale
+        self.ubm_ = ubm
+        self.covariances_ = ubm.mixture.covariances / self.posterior_scale
         data = self._checked(data)
         rank = start.dim if start else self.rank_for(len(data), ubm)
         if rank > ubm.means_.size or len(data) < 2:
@@ -63,7 +64,8 @@ class IVectorExtractor(Extractor):
                 f"and two recordings or more (there are {len(data)}). Lower ivector.rank, or add data."
             )
 
-        covariances, blocks = self.covariances_, batch_rows(len(data), (*ubm.means_.shape, rank))
+        covariances = self.covariances_
+        blocks = batch_rows(len(data), (*ubm.means_.shape, rank))
 
         def step(subspace: Subspace) -> tuple[Subspace, float]:
             def accumulate(blocks: Sequence[slice]) -> Accumulator:

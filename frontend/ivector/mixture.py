@@ -41,13 +41,12 @@ class Mixture(NamedTuple):
         means, size = self.means - origin, len(origin)
         if self.full:
             precisions = np.linalg.inv(self.covariances)
-            linear, log_determinants = (
-                np.einsum("cfg,cg->cf", precisions, means),
-                np.linalg.slogdet(self.covariances)[1],
-            )
+            linear = np.einsum("cfg,cg->cf", precisions, means)
+            log_determinants = np.linalg.slogdet(self.covariances)[1]
             quadratic = (precisions * (np.eye(size) / 2 - 1)).reshape(len(means), -1)[:, linalg.triangle(size)]
         else:
-            linear, log_determinants = means / self.covariances, np.log(self.covariances).sum(axis=1)
+            linear = means / self.covariances
+            log_determinants = np.log(self.covariances).sum(axis=1)
             quadratic = -0.5 / self.covariances
         spread = size * np.log(2 * np.pi) + log_determinants + (linear * means).sum(axis=1)
         return np.column_stack([np.log(np.maximum(self.weights, 1e-30)) - spread / 2, linear, quadratic])
@@ -62,23 +61,25 @@ class Aligner:
 
     def __init__(self, mixture: Mixture, preselect: int, floor: float) -> None:
         self.device = device = current().device
-        self.components, self.floor, self.full = len(mixture.weights), float(floor), mixture.full and preselect > 0
+        self.components = len(mixture.weights)
+        self.floor = float(floor)
+        self.full = mixture.full and preselect > 0
         self.most = preselect if self.full else self.components
         diagonal = mixture.diagonal().natural(mixture.center)
         sketchy = floor > 0 and self.components >= _SKETCH_COMPONENTS and device is CPU
         factors = _sketch(mixture.diagonal(), diagonal) if sketchy else [diagonal.T]
         true = mixture.natural(mixture.center) if self.full else diagonal if len(factors) > 1 else diagonal[:0]
-        self.origin, self.true, self.factors = (
-            device.put(mixture.center),
-            device.put(true),
-            list(map(device.put, factors)),
-        )
+        self.origin = device.put(mixture.center)
+        self.true = device.put(true)
+        self.factors = list(map(device.put, factors))
         # Rough logits get a wider beam. Measured on speech, the sketch then misplaces under 0.1% of the posterior mass.
         self.beam = (6.5 if len(true) else 4) - np.log(max(floor, 0.025 if self.full else 0.01)) if floor else np.inf
 
     def sums(self, frames: Array, moments: str = "first") -> tuple[np.ndarray, np.ndarray, float]:
         """Σ_t γ_tc, Σ_t γ_tc·v_t and the log likelihood; v is the frame, or its "diagonal" or "full" expansion."""
-        xp, kernels, size = self.device.xp, self.device.kernels, frames.shape[1]
+        xp = self.device.xp
+        kernels = self.device.kernels
+        size = frames.shape[1]
         widths = {"first": size, "diagonal": 1 + 2 * size, "full": 1 + size + size * (size + 1) // 2}
         zeroth, first = (
             xp.zeros(shape, dtype=xp.float32) for shape in (self.components, (self.components, widths[moments]))
@@ -89,10 +90,8 @@ class Aligner:
             forms = {"first": frames[rows, :], "diagonal": kernels.expand(frames[rows, :], self.origin, False)}
             if self.full or moments == "full":
                 forms["full"] = kernels.expand(forms["first"], self.origin, True)
-            rough, left = (
-                reduce(operator.matmul, self.factors, forms["diagonal"]),
-                forms["full" if self.full else "diagonal"],
-            )
+            rough = reduce(operator.matmul, self.factors, forms["diagonal"])
+            left = forms["full" if self.full else "diagonal"]
             log_likelihood += kernels.add_posteriors(
                 rough, self.beam, self.most, left, self.true, self.floor, forms[moments], zeroth, first
             )
@@ -101,7 +100,9 @@ class Aligner:
 
 def _sketch(mixture: Mixture, natural: np.ndarray) -> list[np.ndarray]:
     """Two thin factors whose product gives nearly the logits, up to a constant per frame, over the mixture's frames."""
-    means, variances, weights = mixture.means - mixture.center, mixture.covariances, mixture.weights
+    means = mixture.means - mixture.center
+    variances = mixture.covariances
+    weights = mixture.weights
     expected = np.hstack([means, means**2 + variances])  # of [x, x²] in each component
     mean = weights @ expected
     linear, cross, square = (

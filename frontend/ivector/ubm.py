@@ -49,10 +49,8 @@ class UBM(Model):
         self, data: Utterances | np.ndarray, *, checkpoint: Checkpoint | None = None, skipped: Skipped | None = None
     ) -> Self:
         """Train on audio, or on a (frames, features) array. With `skipped`, bad recordings are noted there."""
-        rng, wanted = (
-            np.random.default_rng(self.seed),
-            (self.components or _USUAL_COMPONENTS) * self.frames_per_component,
-        )
+        rng = np.random.default_rng(self.seed)
+        wanted = (self.components or _USUAL_COMPONENTS) * self.frames_per_component
         self.features_ = None if isinstance(data, Frames) else self.features
         if isinstance(data, Utterances):
             if not isinstance(data, Frames):
@@ -155,10 +153,8 @@ class UBM(Model):
     def _rows(self, count: int) -> tuple[np.ndarray, np.ndarray, Callable[[int, Array], None]]:
         """Room for the statistics of `count` recordings, and the function that fills one row."""
         aligner = self.aligner()
-        zeroth, first = (
-            np.empty((count, aligner.components), np.float32),
-            np.empty((count, *self.means_.shape), np.float32),
-        )
+        zeroth = np.empty((count, aligner.components), np.float32)
+        first = np.empty((count, *self.means_.shape), np.float32)
 
         def align(row: int, frames: Array) -> None:
             if frames.shape[1] != first.shape[2]:

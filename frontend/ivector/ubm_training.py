@@ -32,8 +32,10 @@ def em_step(
 
         return parallel.total(one, shards)[0]
 
-    totals, size = cluster.sum_shards(e_step, shards), len(variances)
-    sums, log_likelihood = totals[:-1].reshape(len(mixture.weights), -1), totals[-1]
+    totals = cluster.sum_shards(e_step, shards)
+    size = len(variances)
+    sums = totals[:-1].reshape(len(mixture.weights), -1)
+    log_likelihood = totals[-1]
     counts = sums[:, :1]
     alive = counts > 1e-3  # a component that drew no frames stays as it was
     moments = sums[:, 1:] / np.where(alive, counts, 1)
@@ -58,6 +60,7 @@ def split(mixture: Mixture, components: int, rng: np.random.Generator) -> Mixtur
         nudge = rng.standard_normal(means[parents].shape) * np.sqrt(covariances[parents] / means.shape[1])
         weights[parents] /= 2
         means[parents] += nudge
-        weights, means = np.append(weights, weights[parents]), np.vstack([means, means[parents] - 2 * nudge])
+        weights = np.append(weights, weights[parents])
+        means = np.vstack([means, means[parents] - 2 * nudge])
         covariances = np.vstack([covariances, covariances[parents]])
     return Mixture(weights, means, covariances)

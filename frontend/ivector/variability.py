@@ -38,7 +38,8 @@ class Posterior:
 
     def __init__(self, subspace: Subspace, covariances: np.ndarray) -> None:
         self.device = device = current().device
-        xp, (components, size, rank) = device.xp, subspace.loadings.shape
+        xp = device.xp
+        components, size, rank = subspace.loadings.shape
         self.projection = xp.empty((components * size, rank), dtype=xp.float32)  # Σ⁻¹T
         self.offsets = xp.empty((components, rank), dtype=xp.float32)  # m_cᵀΣ_c⁻¹T_c
         self.grams = xp.empty((components, rank * (rank + 1) // 2), dtype=xp.float32)
@@ -103,7 +104,8 @@ class Accumulator:
 
 
 def e_step(subspace: Subspace, covariances: np.ndarray, batches: Iterable[Batch]) -> Accumulator:
-    posterior, sums = Posterior(subspace, covariances), Accumulator(*subspace.loadings.shape)
+    posterior = Posterior(subspace, covariances)
+    sums = Accumulator(*subspace.loadings.shape)
     for batch in batches:
         sums.add(posterior, batch)
     return sums
@@ -115,13 +117,15 @@ def m_step(subspace: Subspace, covariances: np.ndarray, sums: Accumulator) -> tu
     Minimum divergence folds the mean and covariance of the i-vectors into m and T, so that the prior stays N(0, I).
     """
     device = current().device
-    xp, (components, size, rank) = device.xp, subspace.loadings.shape
+    xp = device.xp
+    components, size, rank = subspace.loadings.shape
     prior = device.to_host(sums.prior_first)
     prior_mean = prior[:rank] / prior[rank]
     prior_second = device.to_host(sums.prior_second)[linalg.untriangle(rank)].reshape(rank, rank) / prior[rank]
     prior_root = np.linalg.cholesky(prior_second - np.outer(prior_mean, prior_mean))
     updated = Subspace(np.empty_like(subspace.means), np.empty_like(subspace.loadings))
-    untriangle, ridge = xp.asarray(linalg.untriangle(rank + 1)), _RIDGE * xp.eye(rank + 1, dtype=xp.float64)
+    untriangle = xp.asarray(linalg.untriangle(rank + 1))
+    ridge = _RIDGE * xp.eye(rank + 1, dtype=xp.float64)
 
     def update(block: slice) -> None:
         # Σ N_c·v is the last row of the packed triangle of Σ N_c·E[vvᵀ].
@@ -135,7 +139,8 @@ def m_step(subspace: Subspace, covariances: np.ndarray, sums: Accumulator) -> tu
         updated.loadings[block] = loadings @ prior_root
 
     parallel.run(update, parallel.blocks(components, _COMPONENT_BLOCK * device.tile_scale))
-    frames, totals = device.to_host(sums.counts[:, rank]), device.to_host(sums.cross[:, rank]).reshape(components, size)
+    frames = device.to_host(sums.counts[:, rank])
+    totals = device.to_host(sums.cross[:, rank]).reshape(components, size)
     offset = subspace.means - totals / np.maximum(frames, _RIDGE)[:, None]
     misfit = frames @ (offset * times_precision(covariances, offset[:, :, None])[:, :, 0]).sum(axis=1)
     return updated, (sums.objective - misfit / 2) / frames.sum()

@@ -46,7 +46,8 @@ def raw_first_order(stats: Stats, mixture: Mixture) -> Any:
     """Raw statistics average to the UBM's means and centred ones to zero; whitened ones also lose its variances."""
     sample = stats.take(np.unique(np.linspace(0, len(stats) - 1, _SAMPLE).astype(int)))
     zeroth, first = sample.read(slice(None))
-    counts, variances = zeroth.sum(axis=0, dtype=np.float64).clip(1e-9), mixture.diagonal().covariances
+    counts = zeroth.sum(axis=0, dtype=np.float64).clip(1e-9)
+    variances = mixture.diagonal().covariances
     averages = first.sum(axis=0, dtype=np.float64) / counts[:, None]
 
     def distance(offsets: np.ndarray, scale: np.ndarray | float) -> float:

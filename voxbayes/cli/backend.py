@@ -68,7 +68,8 @@ def train_backend(
     """Train a back end, which tunes itself. Settings: backend.*, scorer.*, adaptation.*, normalization.*."""
     from voxbayes.cli.terminal import show
 
-    backend, train = _settings(changes, scorer).backend(), read.embeddings(embeddings)
+    backend = _settings(changes, scorer).backend()
+    train = read.embeddings(embeddings)
     backend.fit(train, **_side_data(read, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)).save(
         output
     )
@@ -162,7 +163,8 @@ def compare(
     """Train and rank every back end; write report.html, and the winner as backend.h5."""
     from voxbayes.cli.terminal import show, show_table
 
-    base, train = _settings(changes).backend(), read.embeddings(embeddings)
+    base = _settings(changes).backend()
+    train = read.embeddings(embeddings)
     comparison = vb.compare(
         train, base=base, **_side_data(read, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
     )

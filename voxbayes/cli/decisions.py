@@ -51,7 +51,8 @@ def evaluate(
     from voxbayes.backend.metrics.results import aligned
     from voxbayes.cli.terminal import show
 
-    trials, systems = _with_models(read, read.key(key), enroll), dict[str, Any]()
+    trials = _with_models(read, read.key(key), enroll)
+    systems = dict[str, Any]()
     for path in filter(None, (scores, against)):
         with about(path):
             joined = read.scores(path).on(trials)
@@ -98,11 +99,9 @@ def calibrate(
 
     settings = vb.Settings().update("calibration", quality=[word.lower() for word in words(quality)])
     calibration = settings.override(changes or (), ["calibration"]).build(vb.Calibration, "calibration")
-    systems, trials, names = (
-        [read.scores(path) for path in scores],
-        _with_models(read, read.key(key), enroll),
-        list(map(str, scores)),
-    )
+    systems = [read.scores(path) for path in scores]
+    trials = _with_models(read, read.key(key), enroll)
+    names = list(map(str, scores))
     calibration.fit(systems, trials, names=names, population=population or key.name)
     validated = held_out and calibration.held_out(systems, trials, names=names)
     calibration.save(output)
@@ -129,7 +128,8 @@ def apply(
     """Turn scores into natural-log likelihood ratios."""
     from voxbayes.system.loading import load_part
 
-    model, systems = load_part(vb.Calibration, calibration), [read.scores(path) for path in scores]
+    model = load_part(vb.Calibration, calibration)
+    systems = [read.scores(path) for path in scores]
     if enroll:
         systems = [replace(system, trials=_with_models(read, system.trials, enroll)) for system in systems]
     vb.write_scores(

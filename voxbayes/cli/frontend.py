@@ -45,7 +45,8 @@ def stats(
     """Compute each recording's Baum-Welch statistics."""
     from voxbayes.system.loading import load_part
 
-    model, utterances = load_part(vb.UBM, ubm), read.of_kind(vb.Utterances, audio)
+    model = load_part(vb.UBM, ubm)
+    utterances = read.of_kind(vb.Utterances, audio)
     with job(output, skip_bad) as (work, skipped):
         model.transform(utterances, work=work, skipped=skipped).save(output)
 
@@ -67,7 +68,8 @@ def train_ivector(
     extractor = (
         vb.Settings.of_recipe("ivector").override(changes or (), ["ivector"]).build(vb.IVectorExtractor, "ivector")
     )
-    training, model = read_stamped(data, read, vb.Stats, vb.Utterances), ubm and load_part(vb.UBM, ubm)
+    training = read_stamped(data, read, vb.Stats, vb.Utterances)
+    model = ubm and load_part(vb.UBM, ubm)
     with job(output) as (work, _):
         extractor.fit(training.value, model, checkpoint=work.checkpoint(extractor, training, model)).save(output)
 
@@ -84,6 +86,7 @@ def embed(
     from voxbayes.frontend.extractor import Extractor
     from voxbayes.system.loading import load_part
 
-    model, recordings = load_part(Extractor, extractor), read.data(data)
+    model = load_part(Extractor, extractor)
+    recordings = read.data(data)
     with job(output, skip_bad) as (work, skipped):
         vb.write_embeddings(output, model.transform(recordings, work=work, skipped=skipped))

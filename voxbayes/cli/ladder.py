@@ -17,7 +17,8 @@ def train_ladder(
 ) -> None:
     """Train a ladder network on labelled and unlabelled vectors; `embed` applies it. Settings: ladder.*."""
     ladder = vb.Settings().override(changes or (), ["ladder"]).build(vb.Ladder, "ladder")
-    train, others = read.embeddings(embeddings), read.embeddings(unlabeled) if unlabeled else None
+    train = read.embeddings(embeddings)
+    others = read.embeddings(unlabeled) if unlabeled else None
     with job(output) as (work, _):
         ladder.fit(train, unlabeled=others, checkpoint=work.checkpoint(ladder, train, others)).save(output)
 

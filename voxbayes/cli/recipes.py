@@ -25,7 +25,8 @@ def demo(
 
     with tempfile.TemporaryDirectory() as scratch:
         results = run_demo(output or scratch)
-    names, first = ("eer", "min_dcf(0.01)", "min_cllr"), next(iter(results.values()))
+    names = ("eer", "min_dcf(0.01)", "min_cllr")
+    first = next(iter(results.values()))
     show(f"Simulated voices, not real speech: {TRAIN_SPEAKERS} for training and {EVAL_SPEAKERS} for these trials.\n")
     show_table(
         [["Scorer", *map(first.title, names)], *([name, *map(result.cell, names)] for name, result in results.items())]

@@ -25,7 +25,9 @@ def map_shards(
     if (client := current().cluster) is None:
         yield from (function(shard, advance) for shard in shards)
         return
-    remote, pending, window = _remote(function), deque[tuple[Any, int]](), 4 * _workers()
+    remote = _remote(function)
+    pending = deque[tuple[Any, int]]()
+    window = 4 * _workers()
 
     def finish() -> Result:
         future, rows = pending.popleft()
@@ -45,7 +47,8 @@ def sum_shards(function: Callable[[Sequence[Any]], Result], shards: Sequence[Any
     """The function sums over the shards that it is given. Each worker gets a run of them, and adds to another's sum."""
     if (client := current().cluster) is None:
         return function(shards)
-    remote, runs = _remote(function), parallel.blocks(len(shards), -(-len(shards) // _workers()))
+    remote = _remote(function)
+    runs = parallel.blocks(len(shards), -(-len(shards) // _workers()))
     sums = [client.submit(_call, remote, list(shards[run]), pure=False) for run in runs]
     while len(sums) > 1:
         sums = [client.submit(operator.add, a, b) for a, b in zip(sums[::2], sums[1::2], strict=False)] + sums[

@@ -55,7 +55,8 @@ def find_device(name: str) -> Device:
         """A large copy has its own stream, so that it overlaps the kernels that other threads launch meanwhile."""
         if array.nbytes < 1 << 24:
             return cupy.asarray(array)
-        result, stream = cupy.empty(array.shape, array.dtype), cupy.cuda.Stream(non_blocking=True)
+        result = cupy.empty(array.shape, array.dtype)
+        stream = cupy.cuda.Stream(non_blocking=True)
         stream.wait_event(cupy.cuda.get_current_stream().record())  # earlier kernels may still read that memory
         result.set(array, stream)
         stream.synchronize()

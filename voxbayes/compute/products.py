@@ -1,10 +1,15 @@
 """Large float32 matrix products on the current device, split into tiles for the thread pool."""
 
+from itertools import product
+
+import numpy as np
+
 from voxbayes.compute import parallel
-from voxbayes.compute.device import Array
+from voxbayes.compute.device import CPU, Array
 from voxbayes.compute.resources import current
 
 _TILE = 1024
+_SPARSE = 0.5  # with fewer of its entries filled, a matrix multiplies faster by skipping the rest
 
 
 def _tiles(length: int) -> list[slice]:
@@ -14,6 +19,10 @@ def _tiles(length: int) -> list[slice]:
 def wide_product(left: Array, right: Array) -> Array:
     """left @ right, where right has many columns."""
     device = current().device
+    if _is_sparse(left, right):
+        result = np.zeros((len(left), right.shape[1]), np.float32)
+        _add_sparse(result, left, right)
+        return result
     result = device.xp.empty((left.shape[0], right.shape[1]), dtype=left.dtype)
     parallel.run(
         lambda tile: device.kernels.product_into(result[:, tile], left, right[:, tile]), _tiles(right.shape[1])
@@ -29,9 +38,23 @@ def deep_product(left: Array, right: Array) -> Array:
 def add_product(accumulator: Array, left: Array, right: Array) -> None:
     """accumulator += leftᵀ @ right, in place and in the accumulator's precision."""
     kernels = current().device.kernels
+    if _is_sparse(left, right):
+        _add_sparse(accumulator, left.T, right)
+        return
 
     def add(tile: tuple[slice, slice]) -> None:
         rows, columns = tile
         kernels.add_into(accumulator, rows.start, columns.start, left[:, rows].T @ right[:, columns])
 
     parallel.run(add, [(rows, columns) for rows in _tiles(left.shape[1]) for columns in _tiles(right.shape[1])])
+
+
+def _is_sparse(left: Array, right: Array) -> bool:
+    return current().device is CPU and right.shape[1] > _TILE and np.count_nonzero(left) < _SPARSE * left.size
+
+
+def _add_sparse(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    kernels = CPU.kernels
+    bands = parallel.run(lambda rows: (result[rows], kernels.sparse_rows(left[rows])), _tiles(len(left)))
+    columns = [(start, min(start + _TILE, right.shape[1])) for start in range(0, right.shape[1], _TILE)]
+    parallel.run(lambda job: kernels.add_sparse_product(*job[0], right, *job[1]), product(bands, columns))

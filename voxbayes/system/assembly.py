@@ -111,7 +111,10 @@ def _backend(transforms: list[Any], scorer: Scorer | None, dim: int | None, leng
     if scorer.supervised:
         _check_size(scorer, size)
     backend = Backend(enrollment="kaldi" if isinstance(scorer, KaldiPLDA) else "exact").adopt(Chain(steps, scorer))
-    backend.n_features_in_, backend.extractor_, backend.adaptation_, backend.reasons_ = dim, None, "none", ["Imported."]
+    backend.n_features_in_ = dim
+    backend.extractor_ = None
+    backend.adaptation_ = "none"
+    backend.reasons_ = ["Imported."]
     log.info(f"Back end: {backend.summary()}.")
     return backend
 

@@ -105,8 +105,10 @@ class System(Model):
         values = [float(own.values[0]) for own in scores]
         if calibration is None:
             return Verdict(values[0])
-        llr, population = float(calibration.apply(scores).values[0]), calibration.population_
-        durations, rates = embeddings.facts["duration"], embeddings.facts["sample_rate"].tolist()
+        llr = float(calibration.apply(scores).values[0])
+        population = calibration.population_
+        durations = embeddings.facts["duration"]
+        rates = embeddings.facts["sample_rate"].tolist()
         warnings = population.departures({"enrolment": durations[:-1].sum(), "test": durations[-1]}, rates, len(known))
         warnings += [
             f"The score is {value:.4g}; the calibration saw {scale.low:.4g} to {scale.high:.4g}."

@@ -41,7 +41,8 @@ def add_posteriors(
     zeroth: Array,
     first: Array,
 ) -> float:
-    xp, least = array_namespace(rough), rough.max(axis=1, keepdims=True) - beam
+    xp = array_namespace(rough)
+    least = rough.max(axis=1, keepdims=True) - beam
     if most < rough.shape[1]:
         least = xp.maximum(least, xp.sort(rough, axis=1)[:, -most, None])
     logits = xp.where(rough >= least, left @ right.T if len(right) else rough, -np.inf)  # dense beats a gather here

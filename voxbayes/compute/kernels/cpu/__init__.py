@@ -12,11 +12,13 @@ from voxbayes.compute.kernels.cpu.matrices import (
     top_values,
 )
 from voxbayes.compute.kernels.cpu.solves import solve_packed
+from voxbayes.compute.kernels.cpu.sparse import add_sparse_product, sparse_rows
 from voxbayes.compute.kernels.cpu.spectra import power_spectra
 
 __all__ = [
     "add_into",
     "add_posteriors",
+    "add_sparse_product",
     "expand",
     "keep_largest",
     "mask_out",
@@ -26,5 +28,6 @@ __all__ = [
     "product_into",
     "scatter_block",
     "solve_packed",
+    "sparse_rows",
     "top_values",
 ]

@@ -13,7 +13,9 @@ def expand(frames: np.ndarray, origin: np.ndarray, full: bool) -> np.ndarray:
     rows = np.empty((count, 1 + size + (size * (size + 1) // 2 if full else size)), np.float32)
     x = np.empty(size, np.float32)
     for t in range(count):
-        frame, linear, squares = frames[t], rows[t, 1:], rows[t, 1 + size :]
+        frame = frames[t]
+        linear = rows[t, 1:]
+        squares = rows[t, 1 + size :]
         rows[t, 0] = 1
         for i in range(size):
             linear[i] = x[i] = frame[i] - origin[i]
@@ -84,7 +86,8 @@ def add_posteriors(
     left[t] · right[c], or the rough ones if `right` is empty. Posteriors under `floor` are dropped, never a frame's
     best, and the rest renormalised.
     """
-    peaks, found = np.empty(128 if rough.shape[1] > 768 else 64, np.float32), np.empty(rough.shape[1] + 1, np.int64)
+    peaks = np.empty(128 if rough.shape[1] > 768 else 64, np.float32)
+    found = np.empty(rough.shape[1] + 1, np.int64)
     weights, log_sum = np.empty(rough.shape[1], np.float32), 0.0
     cutoff = np.float32(np.log(floor) - 4 if floor > 0 else -np.inf)  # what lies lower barely moves the normaliser
     for t in range(len(rough)):
@@ -99,7 +102,9 @@ def add_posteriors(
             weights[k] = np.exp(weights[k] - best) if weights[k] - best > cutoff else 0
             mass += weights[k]
         log_sum += best + np.log(mass)
-        least, kept, kept_mass = min(np.float32(floor) * mass, np.float32(1)), 0, np.float32(0)
+        least = min(np.float32(floor) * mass, np.float32(1))
+        kept = 0
+        kept_mass = np.float32(0)
         for k in range(count):
             weight = weights[k]
             weights[kept], found[kept] = weight, found[k]

@@ -13,7 +13,8 @@ def product_into(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> Non
 def add_into(accumulator: np.ndarray, row: int, column: int, tile: np.ndarray) -> None:
     """Add a tile to the float64 accumulator, with its corner at (row, column)."""
     for i in range(tile.shape[0]):
-        target, source = accumulator[row + i, column : column + tile.shape[1]], tile[i]
+        target = accumulator[row + i, column : column + tile.shape[1]]
+        source = tile[i]
         for j in range(len(source)):
             target[j] += source[j]
 
@@ -53,7 +54,10 @@ def pair_evidence(left: np.ndarray, right: np.ndarray, gains: np.ndarray, i: np.
         one, other = left[i[k]], right[j[k]]
         weight, twice = one[size] + other[size], 0.0
         for start in range(0, size, 24):  # one logarithm serves many factors; this many cannot overflow
-            a, b, part, product = one[start:], other[start:], gains[start : start + 24], 1.0
+            a = one[start:]
+            b = other[start:]
+            part = gains[start : start + 24]
+            product = 1.0
             for d in range(len(part)):
                 precision = 1 + weight * part[d]
                 twice += (a[d] + b[d]) ** 2 / precision
@@ -76,13 +80,16 @@ def keep_largest(block: np.ndarray, offset: int, best: np.ndarray, found: np.nda
     for row in range(len(block)):
         values, columns = best[row], found[row]
         for start in range(0, block.shape[1], 128):
-            run, floor, above = block[row, start : start + 128], values[last], np.int32(0)
+            run = block[row, start : start + 128]
+            floor = values[last]
+            above = np.int32(0)
             for k in range(len(run)):
                 above |= np.int32(run[k] > floor)
             for k in range(len(run) if above else 0):
                 if run[k] > values[last]:
                     place = last
                     while place and values[place - 1] < run[k]:
-                        values[place], columns[place] = values[place - 1], columns[place - 1]
+                        values[place] = values[place - 1]
+                        columns[place] = columns[place - 1]
                         place -= 1
                     values[place], columns[place] = run[k], offset + start + k

@@ -13,7 +13,9 @@ def solve_packed(packed: np.ndarray, linear: np.ndarray, moments: bool) -> tuple
     With `moments`, the triangle is overwritten by that of P⁻¹ + wwᵀ.
     """
     size = linear.shape[1]
-    matrix, means, log_determinant = np.zeros((size, size), np.float32), linear.copy(), 0.0
+    matrix = np.zeros((size, size), np.float32)
+    means = linear.copy()
+    log_determinant = 0.0
     # Fortran sees the transpose, so a packed row is copied to the start of a column of its upper triangle.
     side = np.array([ord("U")], np.uint8)
     order, one, status = np.array([size], np.int32), np.ones(1, np.int32), np.zeros(1, np.int32)
@@ -35,7 +37,9 @@ def solve_packed(packed: np.ndarray, linear: np.ndarray, moments: bool) -> tuple
         if moments:
             spotri(side.ctypes, order.ctypes, matrix.ctypes, order.ctypes, status.ctypes)
             for i in range(size):
-                source, target, scale = matrix[i], packed[u, i * (i + 1) // 2 :], mean[i]
+                source = matrix[i]
+                target = packed[u, i * (i + 1) // 2 :]
+                scale = mean[i]
                 for j in range(i + 1):
                     target[j] = source[j] + scale * mean[j]
     return means, log_determinant
