@@ -119,10 +119,9 @@ def speaker_scores(rng, speakers=40, gap=3.0):
 def test_intervals_cover_the_truth():
     rng, truth = np.random.default_rng(0), norm.cdf(-1.5)
     with vb.using(jobs=1):
-        intervals = [
-            vb.evaluate(speaker_scores(rng), replicates=150, p_target=0.5).intervals["eer"] for _ in range(100)
-        ]
-    assert 0.9 <= np.mean([low <= truth <= high for low, high in intervals]) <= 0.99
+        intervals = [vb.evaluate(speaker_scores(rng), replicates=150, p_target=0.5).intervals for _ in range(100)]
+    for name, value in (("eer", truth), ("min_dcf(0.5)", 2 * truth)):
+        assert 0.9 <= np.mean([found[name].low <= value <= found[name].high for found in intervals]) <= 0.99
 
 
 def test_paired_test_sees_a_gain_that_separate_intervals_hide():

@@ -70,7 +70,7 @@ def test_preselection_rescores_the_best_diagonal_components(mixture):
     np.testing.assert_allclose(ubm.transform([frames]).zeroth[:][0], expected, atol=2e-3)
 
 
-def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass():
+def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass(tmp_path):
     rng, ubm = np.random.default_rng(0), vb.UBM(500)
     ubm.weights_ = np.full(500, 1 / 500)
     ubm.means_ = rng.standard_normal((500, 30)) * np.geomspace(2, 0.1, 30)
@@ -81,6 +81,8 @@ def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass():
     expected = posteriors / posteriors.sum(axis=1, keepdims=True)
     assert len(ubm.aligner().factors) == 2
     assert np.abs(ubm.transform(frames[:, None]).zeroth[:] - expected).sum() / 2 < 1e-3 * len(frames)
+    vb.export(ubm, tmp_path / "final.dubm", "kaldi")
+    assert len(vb.load(tmp_path / "final.dubm").aligner().factors) == 1
 
 
 def test_constant_and_repeated_frames_still_train():

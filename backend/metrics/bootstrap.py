@@ -79,6 +79,8 @@ def resample(
         for result in parallel.imap(replicate, range(replicates)):
             results.append(result)
             advance(1)
-    return Resampled(
-        {name: np.array([result[name] for result in results]) for name in results[0]}, count, speakers.describe()
-    )
+    values = {name: np.array([result[name] for result in results]) for name in results[0]}
+    for name, estimate in measure(np.ones(len(labels))).items():
+        if "min_" in name:  # a minimum is biased low, and its replicates as much again
+            values[name] += 2 * max(estimate - values[name].mean(), 0)
+    return Resampled(values, count, speakers.describe())

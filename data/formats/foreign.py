@@ -42,6 +42,7 @@ def ubm_node(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, **
     if weights.min() < 0 or abs(weights.sum() - 1) > 0.01:
         raise _damaged("its weights do not sum to one")
     settings |= {"components": len(weights), "covariance": "full" if full else "diagonal", "features_": None}
+    settings["sketch"] = False  # an imported model should give its own tool's results
     return Node("UBM", settings, {"weights_": weights, "means_": means, "covariances_": covariances})
 
 

@@ -35,9 +35,9 @@ def write_embeddings(path: PathLike, embeddings: Embeddings, *, text: bool = Fal
     """By the name's ending: .ark; .scp, with the .ark beside it; .npz; or else HDF5."""
     suffix = Path(path).suffix.lower()
     if suffix in (".ark", ".scp"):
+        kaldi.write_archive(path, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text)
         if facts := embeddings.facts.without("id", "sample_rate").columns:
             log.info(f"{path} cannot hold the facts {some(facts)}; give them again with --labels, or write .h5.")
-        kaldi.write_archive(path, zip(embeddings.ids, embeddings.vectors, strict=True), binary=not text)
     elif suffix == ".npz":
         facts = embeddings.facts.without("id").columns
         arrays = {"ids": embeddings.ids, "vectors": embeddings.vectors}

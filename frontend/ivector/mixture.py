@@ -59,14 +59,14 @@ class Aligner:
     covariances, at most `preselect` components are scored truly; with 0, the diagonals are taken as the truth.
     """
 
-    def __init__(self, mixture: Mixture, preselect: int, floor: float) -> None:
+    def __init__(self, mixture: Mixture, preselect: int, floor: float, sketch: bool = True) -> None:
         self.device = device = current().device
         self.components = len(mixture.weights)
         self.floor = float(floor)
         self.full = mixture.full and preselect > 0
         self.most = preselect if self.full else self.components
         diagonal = mixture.diagonal().natural(mixture.center)
-        sketchy = floor > 0 and self.components >= _SKETCH_COMPONENTS and device is CPU
+        sketchy = sketch and floor > 0 and self.components >= _SKETCH_COMPONENTS and device is CPU
         factors = _sketch(mixture.diagonal(), diagonal) if sketchy else [diagonal.T]
         true = mixture.natural(mixture.center) if self.full else diagonal if len(factors) > 1 else diagonal[:0]
         self.origin = device.put(mixture.center)

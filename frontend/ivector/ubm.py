@@ -43,6 +43,7 @@ class UBM(Model):
     min_posterior: Fraction = 0.025
     features: Features | None = None  # by default, the preset for the audio's sample rate
     seed: Natural = 0
+    sketch: bool = True  # shortlist components by low-rank logits, which is faster and nearly exact
 
     @parallel.serial_blas()
     def fit(
@@ -66,7 +67,7 @@ class UBM(Model):
         frames = frames[rng.permutation(len(frames))[:wanted]]  # any first part is then a fair sample
         sample = frames[:100_000].astype(np.float64)
         variances = np.maximum(sample.var(axis=0), 1e-8 * sample.var(axis=0).max() or 1)
-        step = partial(em_step, variances=variances, preselect=self.preselect)
+        step = partial(em_step, variances=variances, preselect=self.preselect, sketch=self.sketch)
 
         mixture = Mixture(np.ones(1), sample.mean(axis=0, keepdims=True), variances[None])
         sizes = [-(-components >> shift) for shift in reversed(range((components - 1).bit_length()))]
@@ -99,7 +100,7 @@ class UBM(Model):
 
     def aligner(self) -> Aligner:
         if getattr(self, "_cached_aligner", None) is None or self._cached_aligner.device is not current().device:
-            self._cached_aligner: Aligner = Aligner(self.mixture, self.preselect, self.min_posterior)
+            self._cached_aligner: Aligner = Aligner(self.mixture, self.preselect, self.min_posterior, self.sketch)
         return self._cached_aligner
 
     def score(self, frames: np.ndarray) -> float:

@@ -19,12 +19,12 @@ def frame_shards(frames: np.ndarray) -> Sequence[Any]:
 
 
 def em_step(
-    mixture: Mixture, shards: Sequence[Any], variances: np.ndarray, *, full: bool, preselect: int
+    mixture: Mixture, shards: Sequence[Any], variances: np.ndarray, *, full: bool, preselect: int, sketch: bool = True
 ) -> tuple[Mixture, float]:
     """The next mixture, and this one's log likelihood per frame. `variances`, those of all frames, set the floor."""
 
     def e_step(shards: Sequence[np.ndarray]) -> np.ndarray:
-        aligner = Aligner(mixture, preselect, _TRAINING_FLOOR)
+        aligner = Aligner(mixture, preselect, _TRAINING_FLOOR, sketch)
 
         def one(frames: np.ndarray) -> tuple[np.ndarray]:
             _, sums, log_likelihood = aligner.sums(aligner.device.put(frames), "full" if full else "diagonal")

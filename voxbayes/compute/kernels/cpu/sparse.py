@@ -39,8 +39,7 @@ def sparse_rows(matrix: np.ndarray) -> SparseRows:
     return SparseRows(ends, columns, values)
 
 
-@intrinsic
-def _add_rows(typing: Any, total: Any, tile: Any, rows: Any, weights: Any, count: Any) -> Any:
+def _add_rows_code(typing: Any, total: Any, tile: Any, rows: Any, weights: Any, count: Any) -> Any:
     """total += Σ_k weights[k]·tile[rows[k]]. As a loop over an array, `total` would go through memory at each k."""
 
     def generate(context: Any, code: Any, signature: Any, arguments: Any) -> None:
@@ -58,6 +57,9 @@ def _add_rows(typing: Any, total: Any, tile: Any, rows: Any, weights: Any, count
         code.store(code.load(running), total, align=4)
 
     return types.void(total, tile, rows, weights, count), generate
+
+
+_add_rows: Any = intrinsic(_add_rows_code)
 
 
 @kernel
