@@ -84,9 +84,9 @@ class Model(Stored):
             raise InputError(f"This {type(self).__name__} is not trained. Call fit first.")
 
     def to_node(self) -> Node:
-        node = Node(type(self).__name__)
+        node, unstored = Node(type(self).__name__), vars(self).get("_unstored", {})
         for name, value in vars(self).items():
-            if name.startswith("_"):
+            if name.startswith("_") or (name in unstored and repr(unstored[name]) == repr(value)):
                 continue
             if isinstance(value, np.ndarray):
                 node.arrays[name] = value
@@ -111,7 +111,9 @@ class Model(Stored):
         values = node.settings | node.arrays | {name: child(part) for name, part in node.children.items()}
         fitted = {name: values.pop(name) for name in list(values) if name.endswith("_") and name[0] != "_"}
         model = cls.from_settings(values)
-        vars(model).update(fitted)
+        # A setting that is newer than the file stays out of its stored form, so that its fingerprint never changes.
+        unstored = {name: value for name, value in vars(model).items() if name not in values}
+        vars(model).update(fitted, _unstored=unstored)
         return model
 
 

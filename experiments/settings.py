@@ -100,6 +100,8 @@ class Settings:
         given = self.tables.get(section, {})
         values = {name: _listed(value) if _is_list(hints.get(name)) else value for name, value in given.items()}
         with about(f"[{section}]"):
+            if tables := [name for name in given if name in parts and name in SECTIONS and name != "scorer"]:
+                raise InputError(f"{tables[0]} is a section of its own. Set its keys, as in {tables[0]}.KEY=VALUE.")
             return kind.from_settings(values | parts)
 
     def features(self, audio: Utterances | None = None) -> Any:

@@ -86,6 +86,7 @@ def scored(cli, here):
         ("train-backend train.h5 -o out --scorer cosin", "Did you mean 'cosine'"),
         ("train-backend train.h5 -o out --set normalization.tpo=5", "Did you mean 'top'"),
         ("train-backend train.h5 -o out --set normalization.method=q", "Choose from: auto, none, z"),
+        ("train-backend train.h5 -o out --set backend.normalization=as", "a section of its own"),
         ("train-backend train.h5 -o out --set ubm.components=5", "unknown section"),
         ("train-backend train.h5 -o out --set backend.transforms=lda:x", "lda:DIM"),
         ("train-backend train.h5 -o out --dev train.h5", "share the speakers"),

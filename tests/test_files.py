@@ -45,6 +45,15 @@ def test_released_files_still_work_together(folder):
         np.testing.assert_allclose(values, expected[name], atol=2e-3, rtol=1e-3)
 
 
+def test_a_file_that_predates_a_setting_keeps_its_fingerprint(samples):
+    node = samples["extractor"].to_node()
+    del node.children["ubm_"].settings["sketch"]
+    loaded = vb.IVectorExtractor.from_node(node)
+    assert (loaded.ubm_.sketch, loaded.fingerprint) == (True, node.fingerprint())
+    loaded.ubm_.set_params(sketch=False)
+    assert loaded.to_node().children["ubm_"].settings["sketch"] is False
+
+
 def test_a_stats_file_from_another_program(samples, tmp_path):
     """Written as docs/formats.md says, with h5py's defaults."""
     zeroth, first = samples["stats"].read(slice(None))

@@ -120,6 +120,8 @@ def test_training_adaptation_and_scoring_agree_with_kaldis(here, cli, vectors, a
     )
     cli("score b.h5 test.ark --trials trials --enroll enroll -o ours")
     assert_same_scores("ours", "theirs")
+    cli("score plda test.ark --trials trials --enroll enroll -o imported")
+    assert_same_scores("imported", "theirs")
 
 
 @needs_kaldi

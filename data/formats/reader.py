@@ -85,7 +85,7 @@ class Reader:
         return read_enrollment(path) if path else None
 
     def anything(self, path: PathLike, kind: str | None = None) -> Any:
-        """Whatever the file holds. A text list is audio, scores or trials by its looks, unless `kind` says."""
+        """Whatever the file holds. A text list is told by its name and first line, unless `kind` says."""
         if kind:
             return getattr(self, kind)(path)
         if Path(path).is_dir() or Path(path).suffix.lower() in (".scp", *AUDIO_SUFFIXES):
@@ -95,6 +95,8 @@ class Reader:
             return stored.labelled(*self.tables) if isinstance(stored, Record | Trials | Scores) else stored
         if holds_vectors(path) or lists_audio(path):
             return self.data([path])
+        if re.search("enrol|spk2utt", Path(path).name.lower()):  # NIST's has the same header as a trial list
+            return read_enrollment(path)
         return self.scores(path) if lists_scores(path) else self.trials(path)
 
     def _one(self, path: PathLike) -> Data:

@@ -1,5 +1,6 @@
 """Trial, key, score and enrolment lists in the Kaldi, VoxCeleb, CN-Celeb, VOiCES and NIST dialects."""
 
+import logging
 import re
 from collections.abc import Callable
 from typing import Literal, TypeAlias
@@ -17,6 +18,8 @@ from voxbayes.data.ids import Categories, categorize, with_side
 from voxbayes.data.scores import Scores
 from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.errors import InputError, about, some
+
+log = logging.getLogger(__name__)
 
 Dialect: TypeAlias = Literal["kaldi", "voxceleb"]  # the label or score stands last, or first
 ScoreFormat: TypeAlias = Literal["kaldi", "nist", "voxsrc"]
@@ -63,6 +66,8 @@ def read_scores(path: PathLike, dialect: Dialect | None = None) -> Scores:
         if not (finite := np.isfinite(values)).all():
             row = int(finite.argmin())
             raise table.error(row, f"the score of {trials.names(np.array([row]))} is {values[row]}. Score it again.")
+        if len(values) > 10 and np.isin(values[:1000], (0, 1)).all():
+            log.warning(f"The scores in {path} are all 0 or 1. Check that it is not a key.")
         return Scores(trials, values)
 
 
@@ -113,6 +118,8 @@ def write_scores(path: PathLike, scores: Scores, format: ScoreFormat = "kaldi") 
     if names_hdf5(path):
         scores.save(path)
     elif format == "nist":
+        if scores.calibrated is False:
+            log.warning(f"NIST's layout names the column LLR, but the scores in {path} are not calibrated.")
         columns = _nist_columns(scores.trials)
         write_table(path, [*columns.values(), scores.values], [*columns, "LLR"])
     elif format == "voxsrc":

@@ -43,11 +43,11 @@ def pseudo_label(
 
     labeler = vb.Settings().override(changes or (), ["pseudo"]).build(vb.PseudoLabeler, "pseudo")
     labeler.fit(data := read.embeddings(embeddings), backend=backend and load_part(vb.Backend, backend))
-    vb.write_labels(output, labeler.labels_)
     save_plot(
         plot := plot or output.with_name(f"{output.stem}.count.png"),
         lambda axis: plot_speaker_count(labeler, axis=axis),
     )
+    vb.write_labels(output, labeler.labels_)
     show(f"{labeler.count_:,} speakers, labelled by clustering; {plot} shows the choice.")
     if data.facts.known("speaker").all():
         purity, nmi = labeler.agreement(data.facts).values()

@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 import voxbayes as vb
+from voxbayes.backend.scorers.base import Scorer
 from voxbayes.data.formats.files import PathLike
 from voxbayes.data.formats.reader import Reader
 from voxbayes.data.stored import Stored
@@ -17,8 +18,10 @@ def load(path: PathLike) -> Any:
 
 
 def load_scorer(path: PathLike) -> Any:
-    """A back end or a system: both score trials."""
-    return found if type(found := Stored.load(path)).__name__ == "System" else _part(vb.Backend, found, path)
+    """A back end or a system, which both score trials; a bare PLDA model becomes a back end."""
+    if isinstance(found := Stored.load(path), Scorer):
+        return vb.assemble([found])
+    return found if type(found).__name__ == "System" else _part(vb.Backend, found, path)
 
 
 def load_part(kind: type[Part], path: PathLike) -> Part:
