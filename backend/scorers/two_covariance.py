@@ -34,20 +34,23 @@ def moments(stats: SpeakerStats) -> Covariances:
 
 def em_step(model: Covariances, stats: SpeakerStats) -> tuple[Covariances, float]:
     """The next covariances, and the log likelihood of these per vector."""
-    psi, basis = linalg.diagonalize(*model)
-
+    psi, basis = linalg.diagonalize(*model, definite=True)
     counts, kind, members = np.unique(stats.counts, return_inverse=True, return_counts=True)
     rest = 1 / (1 + counts[:, None] * psi)  # 1 − g, for each distinct count
-    gain, scaled_rest = 1 - rest, rest * np.sqrt(counts)[:, None]
+    gain, scaled_rest, rotation = (
+        part.astype(np.float32) for part in (1 - rest, rest * np.sqrt(counts)[:, None], basis)
+    )
 
     def speakers(rows: slice) -> tuple[np.ndarray, np.ndarray, float]:
-        u = stats.means[rows] @ basis
+        """In this basis rounding is relative to each direction's own scale, so float32 serves."""
+        u = stats.means[rows].astype(np.float32) @ rotation
         voices, residuals = u * gain[kind[rows]], u * scaled_rest[kind[rows]]
-        return residuals.T @ residuals, voices.T @ voices, np.vecdot(u, residuals) @ np.sqrt(stats.counts[rows])
+        misfit = np.vecdot(u, residuals) @ np.sqrt(stats.counts[rows])
+        return (residuals.T @ residuals).astype(np.float64), (voices.T @ voices).astype(np.float64), misfit
 
     within, between, misfit = parallel.total(speakers, parallel.blocks(len(stats.counts), 768))
-    within = within + np.diag(psi * ((members * counts) @ rest))
-    between = between + np.diag(psi * (members @ rest))
+    within += np.diag(psi * ((members * counts) @ rest))
+    between += np.diag(psi * (members @ rest))
     misfit -= members @ np.log(rest).sum(axis=1)
     back, total = model.within @ basis, stats.counts.sum()  # Φ⁻ᵀ = WΦ
     misfit += ((stats.scatter @ basis) * basis).sum()

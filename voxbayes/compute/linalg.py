@@ -40,10 +40,13 @@ def shrink(matrix: np.ndarray, amount: float) -> np.ndarray:
     return (1 - amount) * matrix + amount * np.trace(matrix) / len(matrix) * np.eye(len(matrix))
 
 
-def diagonalize(within: np.ndarray, between: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """ψ (descending) and Φ with ΦᵀWΦ = I and ΦᵀBΦ = diag(ψ), on the range of W."""
-    values, vectors = spectrum(within)
-    whitener = vectors / np.sqrt(values)
+def diagonalize(within: np.ndarray, between: np.ndarray, *, definite: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """ψ (descending) and Φ with ΦᵀWΦ = I and ΦᵀBΦ = diag(ψ), on the range of W. A `definite` W has a faster way."""
+    if definite:
+        whitener = np.linalg.inv(np.linalg.cholesky(within)).T
+    else:
+        values, vectors = spectrum(within)
+        whitener = vectors / np.sqrt(values)
     psi, rotation = np.linalg.eigh(symmetric(whitener.T @ between @ whitener))
     return np.maximum(psi[::-1], 0), whitener @ rotation[:, ::-1]
 
