@@ -49,11 +49,13 @@ def gain(result: Evaluation, baseline: Evaluation) -> str:
 class Study:
     speech: Path
     work: Path
+    seed: int = 0  # of the UBM and the extractor
 
     def run(self, name: str, test: Path, key: Path, recipe: str = "ivector", **data: Any) -> Any:
         settings = vb.Settings.of_recipe(recipe).update(
             "data", **{"train": self.audio("libri-train")} | data, eval=str(test), key=str(key)
         )
+        settings.update("ubm", seed=self.seed).update("ivector", seed=self.seed)
         return vb.run_recipe(settings, self.work / name)
 
     def audio(self, name: str) -> str:
@@ -91,21 +93,30 @@ class Study:
         )
 
 
-def system(study: Study) -> Rows:
-    yield ["Set", "EER % [95% interval] / minCprimary", "Cllr", "minCllr"]
+def _system_scores(study: Study) -> dict[str, vb.Scores]:
     channel = study.work / "channel" / "libri-eval-channel.tsv"
     if not channel.exists():
-        subprocess.run(
-            [sys.executable, study.speech / "random_channel.py", study.speech / "libri-eval.tsv", channel.parent],
-            check=True,
-        )
-    for name, scores in (
-        ("libri-eval", study.run("libri", Path(study.audio("libri-eval")), study.speech / "libri-eval.trials").scores),
-        ("its random-channel copy", study.run("libri", channel, channel.with_suffix(".trials")).scores),
-        ("ocean-eval", study.ocean_run.scores),
-    ):
+        script = study.speech / "random_channel.py"
+        subprocess.run([sys.executable, script, study.speech / "libri-eval.tsv", channel.parent], check=True)
+    return {
+        "libri-eval": study.run("libri", Path(study.audio("libri-eval")), study.speech / "libri-eval.trials").scores,
+        "its random-channel copy": study.run("libri", channel, channel.with_suffix(".trials")).scores,
+        "ocean-eval": study.ocean_run.scores,
+    }
+
+
+def system(study: Study) -> Rows:
+    yield ["Set", "EER % [95% interval] / minCprimary", "Cllr", "minCllr"]
+    for name, scores in _system_scores(study).items():
         result = measure(scores, 500)
         yield [name, cell(result), f"{result.cllr:.3f}", f"{result.min_cllr:.3f}"]
+
+
+def seeds(study: Study) -> Rows:
+    yield ["Seed", "libri-eval", "Its random-channel copy", "ocean-eval"]
+    for seed in range(5):
+        runs = _system_scores(replace(study, seed=seed)).values()
+        yield [str(seed), *(f"{100 * measure(scores).headline.eer:.2f}" for scores in runs)]
 
 
 def backends(study: Study) -> Rows:
@@ -292,7 +303,7 @@ def sre16(study: Study) -> Rows:
         yield from [["Audio", *header]] * (title == "16 kHz") + [[title, *row] for row in rows]
 
 
-TABLES = {table.__name__: table for table in (system, backends, speakers, decisions, ladder, clustering, sre16)}
+TABLES = {table.__name__: table for table in (system, seeds, backends, speakers, decisions, ladder, clustering, sre16)}
 
 
 def main(
