@@ -138,11 +138,11 @@ def _decode_whole(path: str, changed: int) -> tuple[np.ndarray, int]:
             parts, frames = [], 0
             for frame in container.decode(stream):
                 frames += frame.samples
-                limits.check_audio(frames, frame.rate)
+                limits.check_audio(frames, rate := frame.rate)
                 parts += [converted.to_ndarray() for converted in planar.resample(frame)]
-            if not parts or frames < float((stream.duration or 0) * stream.time_base - 0.2) * stream.rate:
+            if not parts or frames < float((stream.duration or 0) * stream.time_base - 0.2) * rate:
                 raise InputError("is cut short: it holds less audio than its header declares. Copy it again.")
-            return np.concatenate(parts, axis=1).T, stream.rate
+            return np.concatenate(parts, axis=1).T, rate
     except av.FFmpegError as error:
         raise InputError(f"cannot be decoded as audio ({error.strerror}). Convert it to WAV.") from None
 

@@ -9,7 +9,7 @@ import typer
 
 import voxbayes as vb
 from voxbayes.data.model import check_choice
-from voxbayes.experiments.benchmarks import back, front, whole
+from voxbayes.experiments.benchmarks import back, front, tools, whole
 from voxbayes.experiments.benchmarks.harness import Bench
 
 _ON_GPU = [front.mfcc, front.alignment, front.variability, back.scoring, back.normalization]
@@ -21,6 +21,8 @@ STAGES = {
         back.training,
         back.metrics,
         back.calibration,
+        tools.scorers,
+        tools.tools,
         whole.sre16,
         whole.growth,
         whole.large,
