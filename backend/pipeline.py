@@ -159,10 +159,6 @@ class Backend(Model):
     def _cached_chain(self) -> Chain:
         return Chain(self.transforms_, self.scorer_, self.normalization_, self.enrollment)
 
-    @cached_property
-    def _cached_fingerprint(self) -> str:
-        return self.fingerprint
-
     def _candidates(self, scorer: Scorer) -> list[tuple[Transform, ...]]:
         if self.transforms is not None:
             return [tuple(self.transforms)]

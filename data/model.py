@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -52,6 +52,10 @@ class Model(Stored):
             for cached in [key for key in vars(self) if key.startswith("_cached")]:
                 delattr(self, cached)
         super().__setattr__(name, value)
+
+    @cached_property
+    def _cached_fingerprint(self) -> str:
+        return self.fingerprint
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_cached")}

@@ -12,7 +12,7 @@ from scipy.special import expit, ndtri
 from voxbayes.backend.metrics.curve import Curve
 from voxbayes.backend.metrics.evaluation import keyed
 from voxbayes.backend.metrics.measures import Ranking
-from voxbayes.data.formats.files import replacing
+from voxbayes.data.formats.files import write_bytes
 from voxbayes.data.model import check_choice
 
 _POINTS = 1000
@@ -130,5 +130,4 @@ def render(draw: Callable[[Any], Any], format: str) -> bytes:
 
 def save_plot(path: Path, draw: Callable[[Any], Any]) -> None:
     check_choice("kind of picture", format := path.suffix.lower().lstrip("."), ("png", "svg", "pdf"))
-    with replacing(path) as temporary:
-        temporary.write_bytes(render(draw, format))
+    write_bytes(path, render(draw, format))

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -123,10 +122,6 @@ class Ladder(Transform, Extractor):
         if isinstance(data, Embeddings):
             return Embeddings(features, data.facts, extractor=self._cached_fingerprint)
         return features
-
-    @cached_property
-    def _cached_fingerprint(self) -> str:
-        return self.fingerprint
 
     def _checked(self, data: Any) -> Embeddings:
         if isinstance(data, Record) and not isinstance(data, Embeddings):

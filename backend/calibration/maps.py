@@ -22,7 +22,6 @@ def prior_weights(labels: np.ndarray, prior: float) -> np.ndarray:
 
 def _newton(derivatives: Callable[[np.ndarray], list[np.ndarray]], point: np.ndarray) -> np.ndarray:
     """Minimise a convex loss, halving any step that raises it. Collinear inputs share their weight."""
-    step = np.zeros_like(point)
     loss, gradient, hessian = derivatives(point)
     for _ in range(100):
         step = np.linalg.lstsq(hessian, gradient, rcond=1e-10)[0]

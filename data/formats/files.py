@@ -85,6 +85,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise InputError(f"{path}: cannot be written ({cause}). Any earlier file of that name is intact.") from error
 
 
+def write_bytes(path: PathLike, data: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from voxbayes.compute import linalg
-from voxbayes.data.formats.files import PathLike, reading, replacing
+from voxbayes.data.formats.files import PathLike, reading, write_bytes
 from voxbayes.data.formats.foreign import check_shapes, extractor_node, gaussian_node, inverse, ubm_node
 from voxbayes.data.formats.kaldi import Reader, Writer
 from voxbayes.data.formats.tree import Node
@@ -110,13 +110,8 @@ _READERS: dict[str, Callable[[Reader], Node]] = {
 }
 
 
-def _save(path: PathLike, writer: Writer) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(writer.bytes())
-
-
 def write_array(path: PathLike, array: np.ndarray, *, binary: bool) -> None:
-    _save(path, Writer(binary).array(array))
+    write_bytes(path, Writer(binary).array(array).bytes())
 
 
 def write_gmm(path: PathLike, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, *, binary: bool) -> None:
@@ -135,7 +130,7 @@ def write_gmm(path: PathLike, weights: np.ndarray, means: np.ndarray, covariance
             writer.array(precision, packed=True)
     else:
         writer.token("<MEANS_INVVARS>").array(linear).token("<INV_VARS>").array(precisions)
-    _save(path, writer.token(f"</{name}>"))
+    write_bytes(path, writer.token(f"</{name}>").bytes())
 
 
 def write_extractor(
@@ -160,7 +155,7 @@ def write_extractor(
     writer.token("<SigmaInv>")
     for covariance in covariances:
         writer.array(np.linalg.inv(covariance) if covariance.ndim == 2 else np.diag(1 / covariance), "D", packed=True)
-    _save(path, writer.token("<IvectorOffset>").number(offset).token("</IvectorExtractor>"))
+    write_bytes(path, writer.token("<IvectorOffset>").number(offset).token("</IvectorExtractor>").bytes())
     return int(added)
 
 
@@ -168,4 +163,4 @@ def write_plda(path: PathLike, mean: np.ndarray, within: np.ndarray, between: np
     psi, basis = linalg.diagonalize(within, between)
     missing = len(mean) - len(psi)  # Kaldi's transform is square; rows of zeros add nothing to a score
     writer = Writer(binary).token("<Plda>").array(mean, "D").array(np.pad(basis.T, ((0, missing), (0, 0))), "D")
-    _save(path, writer.array(np.pad(psi, (0, missing)), "D").token("</Plda>"))
+    write_bytes(path, writer.array(np.pad(psi, (0, missing)), "D").token("</Plda>").bytes())

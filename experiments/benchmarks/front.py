@@ -43,7 +43,6 @@ def _write_halves(utterances: np.ndarray, ubm: vb.UBM) -> None:
     for name, part in (("feats.0", entries[::2]), ("feats.1", entries[1::2]), ("feats", entries)):
         kaldi.write_archive(f"{name}.ark", part)
     kaldi_models.write_gmm("dubm", *ubm.mixture.diagonal(), binary=True)
-    ubm.save("ubm.h5")
 
 
 def mfcc(bench: Bench) -> Iterator[Row]:
