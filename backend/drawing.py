@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from voxbayes.backend.sets import NO_SPEAKER
-from voxbayes.data.facts import Facts
+from voxbayes.data.facts import NO_SPEAKER, Facts
 from voxbayes.data.ids import categorize
 from voxbayes.data.trials import Trials
 from voxbayes.data.utterances import LOCATION

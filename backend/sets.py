@@ -8,11 +8,11 @@ import numpy as np
 
 from voxbayes.compute import parallel
 from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import NO_SPEAKER
 from voxbayes.data.ids import categorize
 from voxbayes.errors import InputError
 
 log = logging.getLogger(__name__)
-NO_SPEAKER = "-"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from voxbayes.data.ids import Categories, as_text, categorize, locate, repeated
 from voxbayes.data.stored import Stored
 from voxbayes.errors import InputError, some
 
+NO_SPEAKER = "-"  # marks a recording that training leaves out
 NUMERIC = ("duration", "start", "end")  # the columns of a list that are read as numbers; all others stay text
 
 

@@ -36,9 +36,12 @@ class Utterances(Record):
             columns["path"][row], channel, 0 if np.isnan(start) else start, None if np.isnan(end) else end
         )
 
-    def read(self, row: int) -> tuple[np.ndarray, int]:
-        """One channel's samples, float32 in [−1, 1], and their rate."""
-        return audio.read(self.source(row), run_commands=self.run_commands)
+    def read(self, row: int, part: tuple[float, float] | None = None) -> tuple[np.ndarray, int]:
+        """One channel's samples, float32 in [−1, 1], and their rate. `part` is in seconds from the row's own start."""
+        source = self.source(row)
+        if part:
+            source = source._replace(start=source.start + part[0], end=source.start + part[1])
+        return audio.read(source, run_commands=self.run_commands)
 
     @property
     def fingerprint(self) -> str:

@@ -11,11 +11,10 @@ import numpy as np
 
 from voxbayes.backend import drawing
 from voxbayes.backend.metrics.measures import check_both_classes
-from voxbayes.backend.sets import NO_SPEAKER
 from voxbayes.backend.sides import gather
 from voxbayes.backend.tuning.folds import Dev
 from voxbayes.data.embeddings import Embeddings
-from voxbayes.data.facts import Facts
+from voxbayes.data.facts import NO_SPEAKER, Facts
 from voxbayes.data.formats.files import PathLike
 from voxbayes.data.formats.reader import Data, Reader
 from voxbayes.data.formats.sre16 import Release

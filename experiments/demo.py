@@ -25,6 +25,7 @@ def run_demo(folder: PathLike) -> dict[str, Evaluation]:
         Settings.of_recipe("ivector").update("data", **lists).update("ubm", components=64).update("ivector", rank=50)
     )
     result = run_recipe(settings, folder)
+    assert result.vectors
     train, test = result.vectors.train.value, result.vectors.eval.value
     with progress.quiet():
         backends = {

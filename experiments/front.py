@@ -1,6 +1,7 @@
 """The front half of a run: from audio or statistics to vectors."""
 
 import os
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from voxbayes.errors import InputError
 from voxbayes.experiments.datasets import Datasets
 from voxbayes.experiments.settings import DataFiles, Settings
 from voxbayes.experiments.stages import Stages, Stamped
+from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.recordings import report_bad
@@ -52,8 +54,7 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
     sets = data.by_role()
     if isinstance(data.train.value, Embeddings):
         return Vectors(**sets)
-    if stages.skipped is None:
-        _check_files(settings, [source.value for source in sets.values() if type(source.value) is Utterances])
+    check_files(data, stages, settings.features)
     learned_from = [role for role in ("train", "unlabeled") if role in sets]
     front = _Front(stages, _ubm(settings, [sets[role] for role in learned_from], stages))
     sets |= {role: front.statistics(role, sets[role]) for role in learned_from}
@@ -97,7 +98,7 @@ class _Front:
         inputs = (model, self.ubm, parts, start)
 
         def fit(work: Work) -> IVectorExtractor:
-            stats = _together([part.value for part in parts])
+            stats = together([part.value for part in parts])
             earlier = start.value if start else None
             return model.clone().fit(stats, self.ubm.value, start=earlier, checkpoint=work.checkpoint(*inputs))
 
@@ -110,10 +111,12 @@ class _Front:
         return self.stages.run(f"{name}.emb", Embeddings, transform, extractor, source)
 
 
-def _check_files(settings: Settings, lists: list[Utterances]) -> None:
+def check_files(data: Datasets, stages: Stages, features: Callable[[Utterances], Features]) -> None:
     """If a file is missing from any list, name the bad recordings of all of them now, not after the training."""
-    if not all(path.endswith("|") or os.path.exists(path) for audio in lists for path in audio.facts["path"]):  # noqa: PTH110
-        report_bad(_together(lists), settings.features(lists[0]), None)
+    lists = [source.value for source in data.by_role().values() if type(source.value) is Utterances]
+    paths = (path for audio in lists for path in audio.facts["path"])
+    if stages.skipped is None and not all(path.endswith("|") or os.path.exists(path) for path in paths):  # noqa: PTH110
+        report_bad(together(lists), features(lists[0]), None)
 
 
 def _ubm(settings: Settings, parts: list[Stamped[Data]], stages: Stages) -> Stamped[UBM]:
@@ -124,7 +127,7 @@ def _ubm(settings: Settings, parts: list[Stamped[Data]], stages: Stages) -> Stam
         if stats[0].ubm is None:
             raise InputError("the statistics carry no UBM. Give it with --ubm.")
         return Stamped(UBM.from_node(stats[0].ubm), stats[0].ubm.fingerprint())
-    audio = _together([part.value for part in parts])
+    audio = together([part.value for part in parts])
     model = settings.ubm(audio)
     skipped: dict[str, str] | None = None if stages.skipped is None else {}  # the next stage lists them all
 
@@ -134,7 +137,7 @@ def _ubm(settings: Settings, parts: list[Stamped[Data]], stages: Stages) -> Stam
     return stages.run("ubm", UBM, fit, model, parts)
 
 
-def _together(parts: list[Any]) -> Any:
+def together(parts: list[Any]) -> Any:
     """Separate lists as one. Where their ids clash, the later list's get its number."""
     seen: set[str] = set()
     renamed = []

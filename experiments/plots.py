@@ -20,7 +20,7 @@ _DET_TICKS = np.array([0.01, 0.1, 1, 5, 20, 50])
 _CLASSES = {"Target": "#1b7837", "Non-target": "#762a83"}
 
 
-def _axis(axis: Any) -> Any:
+def axis_or_new(axis: Any) -> Any:
     if axis is None:
         from matplotlib import pyplot
 
@@ -32,7 +32,7 @@ def _axis(axis: Any) -> Any:
 def _start(scores: Any, key: Any, axis: Any) -> tuple[list[np.ndarray], Any]:
     """The sorted scores of each class, and the axis to draw on."""
     joined = keyed(scores, key)
-    return Ranking(joined.values, joined.trials.labels).classes, _axis(axis)
+    return Ranking(joined.values, joined.trials.labels).classes, axis_or_new(axis)
 
 
 def _share_below(ordered: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ def plot_bayes_error(scores: Any, key: Any = None, *, axis: Any = None) -> Any:
 
 def plot_speaker_count(labeler: Any, *, axis: Any = None) -> Any:
     """A fitted PseudoLabeler's silhouette, and the cosine curve whose elbow DKU read by eye, against the count."""
-    axis = _axis(axis)
+    axis = axis_or_new(axis)
     counts, silhouettes, cosines = labeler.curve_.T
     axis.semilogx(counts, silhouettes, label="Silhouette")
     axis.semilogx(counts, cosines, label="Cosine to the centroid")
@@ -117,10 +117,10 @@ def plot_speaker_count(labeler: Any, *, axis: Any = None) -> Any:
     return axis
 
 
-def render(draw: Callable[[Any], Any], format: str) -> bytes:
+def render(draw: Callable[[Any], Any], format: str, size: tuple[float, float] = (5.4, 3.9)) -> bytes:
     from matplotlib.figure import Figure
 
-    figure = Figure((5.4, 3.9), dpi=130, layout="constrained")
+    figure = Figure(size, dpi=130, layout="constrained")
     file = io.BytesIO()
     draw(figure.subplots())
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a name in a script that the font lacks
@@ -128,6 +128,6 @@ def render(draw: Callable[[Any], Any], format: str) -> bytes:
     return file.getvalue()
 
 
-def save_plot(path: Path, draw: Callable[[Any], Any]) -> None:
+def save_plot(path: Path, draw: Callable[[Any], Any], **options: Any) -> None:
     check_choice("kind of picture", format := path.suffix.lower().lstrip("."), ("png", "svg", "pdf"))
-    write_bytes(path, render(draw, format))
+    write_bytes(path, render(draw, format, **options))

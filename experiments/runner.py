@@ -14,8 +14,8 @@ from voxbayes.backend.metrics.conditions import condition
 from voxbayes.backend.metrics.evaluation import evaluate
 from voxbayes.backend.metrics.results import Evaluation, aligned
 from voxbayes.backend.pipeline import Backend
-from voxbayes.backend.sets import NO_SPEAKER
 from voxbayes.backend.tuning.folds import LEAST_SPEAKERS, Dev, Fold
+from voxbayes.data.facts import NO_SPEAKER
 from voxbayes.data.formats.files import PathLike, check_output, protecting_inputs, write_text
 from voxbayes.data.formats.labels import write_skipped
 from voxbayes.data.formats.reader import Reader
@@ -25,12 +25,15 @@ from voxbayes.data.scores import Scores
 from voxbayes.data.trials import Trials
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work
-from voxbayes.errors import import_extra
+from voxbayes.errors import InputError, import_extra
 from voxbayes.experiments import fusion
 from voxbayes.experiments.datasets import Datasets
-from voxbayes.experiments.front import Vectors, make_vectors
+from voxbayes.experiments.front import Vectors, check_files, make_vectors
 from voxbayes.experiments.fusion import Fusion
-from voxbayes.experiments.settings import DataFiles, Reporting, Settings
+from voxbayes.experiments.papers import bilibili, darts, dku, rivals
+from voxbayes.experiments.papers.study import Design, Lab
+from voxbayes.experiments.papers.table import Table
+from voxbayes.experiments.settings import CONFIG_SECTIONS, DataFiles, Reporting, Settings
 from voxbayes.experiments.stages import Stages
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.ladder.model import Ladder
@@ -38,17 +41,20 @@ from voxbayes.system.system import System
 
 log = logging.getLogger(__name__)
 _AUDIO_QUALITY = ["duration", "segments"]  # known of every trial, if a system starts from audio
+_IVECTOR_SECTIONS = ("ubm", "ivector", "ladder", "fusion")
+_STUDY_SECTIONS = (*CONFIG_SECTIONS[1:], "finetuning", "pseudo")
+_PAPERS = {"none": rivals.fused, "dku": dku.run, "bilibili": bilibili.run, "graph": rivals.pairs, "darts": darts.run}
 _OUTPUTS = ("scores.txt", "scores.h5", "key.txt", "system.h5", "metrics.json", "settings.toml")
 
 
 @dataclass(frozen=True)
 class Result:
-    """`evaluation` is None if the trials have no labels. `table` compares the systems of a recipe that fuses."""
+    """`evaluation` is None if the trials have no labels. `table` compares the systems of a recipe that has several."""
 
     system: System
     scores: Scores
     evaluation: Evaluation | None
-    vectors: Vectors
+    vectors: Vectors | None
     table: list[list[str]] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -66,11 +72,18 @@ class _Plan:
     ladder: Ladder
     fusion: Fusion
     reporting: Reporting
+    design: Design | None  # of a recipe with networks
 
     @classmethod
     def of(cls, settings: Settings) -> "_Plan":
-        settings.ubm()
-        settings.build(IVectorExtractor, "ivector")
+        neural = "study" in settings.tables
+        for section in _IVECTOR_SECTIONS if neural else _STUDY_SECTIONS:
+            if settings.tables.get(section):
+                other = "i-vectors, such as ivector" if neural else "networks, such as neural"
+                raise InputError(f"[{section}] has no effect in this recipe. It is for those with {other}.")
+        if not neural:
+            settings.ubm()
+            settings.build(IVectorExtractor, "ivector")
         plan = cls(
             settings.build(DataFiles, "data"),
             settings.backend(),
@@ -78,9 +91,12 @@ class _Plan:
             settings.build(Ladder, "ladder"),
             settings.build(Fusion, "fusion"),
             settings.build(Reporting, "evaluation"),
+            Design.of(settings) if neural else None,
         )
-        if "ladder" in plan.fusion.systems:
-            import_extra("torch", "neural", "The ladder network")
+        if neural or "ladder" in plan.fusion.systems:
+            import_extra("torch", "neural", "This recipe")
+        if neural and plan.calibration.model == "xgboost":
+            import_extra("xgboost", "xgboost", "This recipe")
         return plan
 
     @property
@@ -99,7 +115,7 @@ def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = Non
     folder, plan = Path(folder), _Plan.of(settings)
     reader = replace(reader or Reader(), labels=plan.files.labels)
     with protecting_inputs():
-        data = Datasets.read(plan.files, reader, needs_dev=bool(plan.fusion.systems))
+        data = Datasets.read(plan.files, reader, needs_dev=bool(plan.fusion.systems or plan.design))
         plan.check_conditions(data.eval.trials)
         for name in _OUTPUTS:
             check_output(folder / name)
@@ -107,24 +123,40 @@ def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = Non
             plan.calibration.set_params(quality=_AUDIO_QUALITY)
 
         stages = Stages(folder, {} if skip_bad else None)
-        vectors = make_vectors(settings, data, stages)
-        dev = data.dev.on(vectors.dev.value) if data.dev and vectors.dev else None
-        test = data.eval.on(vectors.eval.value)
-        if plan.fusion.systems and dev:
-            system, table = _train_fusion(plan, vectors, dev, test, stages)
-        else:
-            system, table = _train_system(plan, vectors, dev, stages), []
-        scores = system.score(*test)
-        evaluation = None if test.key.target is None else evaluate(scores, **plan.reporting.get_params())
+        result = (
+            _run_study(plan, plan.design, data, stages) if plan.design else _run_back_ends(plan, settings, data, stages)
+        )
+        scores = result.scores
+        evaluation = None if scores.trials.target is None else evaluate(scores, **plan.reporting.get_params())
 
-        system.save(folder / "system.h5")
-        write_trials(folder / "key.txt", test.key)
+        result.system.save(folder / "system.h5")
+        write_trials(folder / "key.txt", scores.trials)
         write_scores(folder / "scores.h5", scores)
         write_scores(folder / "scores.txt", scores)
         write_text(folder / "metrics.json", json.dumps(evaluation and evaluation.to_dict(), indent=2) + "\n")
         write_skipped(folder / "skipped.tsv", stages.skipped)
-        write_text(folder / "settings.toml", _spelled_out(settings, plan, vectors.extractor).to_toml())
-    return Result(system, scores, evaluation, vectors, table)
+        extractor = result.vectors.extractor if result.vectors else None
+        write_text(folder / "settings.toml", _spelled_out(settings, plan, extractor).to_toml())
+    return replace(result, evaluation=evaluation)
+
+
+def _run_back_ends(plan: _Plan, settings: Settings, data: Datasets, stages: Stages) -> Result:
+    vectors = make_vectors(settings, data, stages)
+    dev = data.dev.on(vectors.dev.value) if data.dev and vectors.dev else None
+    test = data.eval.on(vectors.eval.value)
+    if plan.fusion.systems and dev:
+        system, table = _train_fusion(plan, vectors, dev, test, stages)
+    else:
+        system, table = _train_system(plan, vectors, dev, stages), []
+    return Result(system, system.score(*test), None, vectors, table)
+
+
+def _run_study(plan: _Plan, design: Design, data: Datasets, stages: Stages) -> Result:
+    lab, table = Lab(design, data, stages, plan.calibration, plan.population), Table(stages.folder)
+    if not plan.files.allow_shared_speakers:
+        lab.check_unheard()
+    check_files(data, stages, lambda _: next(iter(design.networks.values())).features)
+    return Result(*_PAPERS[design.study.paper](lab, table), None, None, table.rows)
 
 
 def _spelled_out(settings: Settings, plan: _Plan, extractor: IVectorExtractor | None) -> Settings:

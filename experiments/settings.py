@@ -4,21 +4,27 @@ import json
 import tomllib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import voxbayes as vb
 from voxbayes.backend.scorers.names import SCORERS
 from voxbayes.backend.transforms.names import parse_transform
-from voxbayes.data.formats.files import reading
 from voxbayes.data.model import Model, Prior, check_choice
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, about
+from voxbayes.experiments.shelves import Shelf
 
 Built = TypeVar("Built", bound=Model)
 BACKEND_SECTIONS = ("backend", "scorer", "adaptation", "normalization")
-SECTIONS = ("data", "features", "ubm", "ivector", "ladder", *BACKEND_SECTIONS, "fusion", "calibration", "evaluation")
+NETWORK_SECTIONS = ("features", "trunk", "pooling", "loss", "augmentation", "training")
+CONFIG_SECTIONS = (*NETWORK_SECTIONS, "search")
+SECTIONS = (
+    *("data", "study", "features", "ubm", "ivector", *CONFIG_SECTIONS[1:], "finetuning", "pseudo", "ladder"),
+    *(*BACKEND_SECTIONS, "fusion", "calibration", "evaluation"),
+)
+RECIPES = Shelf("recipe", "voxbayes.experiments.recipes", SECTIONS, "ivector")
+CONFIGS = Shelf("config", "voxbayes.frontend.neural.configs", CONFIG_SECTIONS)
 
 
 @dataclass(eq=False)
@@ -54,30 +60,25 @@ class Settings:
 
     @classmethod
     def of_recipe(cls, recipe: str | Path) -> Self:
-        """A shipped recipe by name, or a TOML file, whose keys replace those of the `ivector` recipe."""
-        shipped = {
-            Path(file.name).stem: file
-            for file in resources.files("voxbayes.experiments.recipes").iterdir()
-            if file.name.endswith(".toml")
-        }
-        if str(recipe) in shipped:
-            return cls(tomllib.loads(shipped[str(recipe)].read_text(encoding="utf-8")))
-        if not Path(recipe).suffix and not Path(recipe).is_file():
-            check_choice("recipe", str(recipe), sorted(shipped))
-        with reading(recipe) as path:
-            try:
-                tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            except (tomllib.TOMLDecodeError, UnicodeError) as error:
-                raise InputError(f"is not valid TOML in UTF-8 ({error}).") from None
-            settings = cls.of_recipe("ivector")
-            for section, table in tables.items():
-                check_choice("table", section, SECTIONS)
-                if not isinstance(table, dict):
-                    raise InputError(f"{section} must be a table: [{section}]")
-                settings.update(
-                    section, **{name: _beside(path, v) if section == "data" else v for name, v in table.items()}
-                )
-            return settings
+        """A shipped recipe by name, or a TOML file, whose keys replace those of its `base`: by default, `ivector`."""
+        return cls(RECIPES.read(recipe))
+
+    @classmethod
+    def of_config(cls, config: str | Path) -> Self:
+        """A shipped network config by name, or a TOML file, whose keys replace those of any `base` that it names."""
+        return cls(CONFIGS.read(config))
+
+    @classmethod
+    def of_network(cls, network: Any) -> "Settings":
+        """A neural extractor's config, with every setting spelled out."""
+        return cls().with_defaults(**{name: getattr(network, name) for name in NETWORK_SECTIONS})
+
+    def overlaid(self, other: "Settings") -> "Settings":
+        """With the other's keys in place of these. A preset of features replaces the whole table."""
+        tables = {name: self.tables.get(name, {}) | table for name, table in other.tables.items()}
+        if "preset" in other.tables.get("features", {}):
+            tables["features"] = other.tables["features"]
+        return Settings(self.tables | tables)
 
     def update(self, section: str, /, **values: Any) -> Self:
         self.tables[section] = self.tables.get(section, {}) | values
@@ -118,6 +119,13 @@ class Settings:
 
     def ubm(self, audio: Utterances | None = None) -> Any:
         return self.build(vb.UBM, "ubm", features=self.features(audio))
+
+    def network(self, start: Any = None) -> Any:
+        """An unfitted neural extractor. What these tables leave open is as in `start`, if that is given."""
+        tables = (Settings.of_network(start) if start else Settings()).overlaid(self).tables
+        settings = Settings(tables | {"features": {"preset": "fbank-cmn"} | tables.get("features", {})})
+        parts = {name: settings.build(getattr(vb, name.title()), name) for name in NETWORK_SECTIONS[1:]}
+        return vb.NeuralExtractor(settings.features(), **parts)
 
     def backend(self) -> Any:
         table = self.tables.get("backend", {})
@@ -178,9 +186,3 @@ def _is_list(hint: Any) -> bool:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value == "none" else [value]
-
-
-def _beside(recipe: Path, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_beside(recipe, item) for item in value]
-    return str(recipe.absolute().parent / value) if isinstance(value, str) else value

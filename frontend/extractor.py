@@ -10,6 +10,11 @@ from voxbayes.data.work import Work
 
 @dataclass(eq=False)
 class Extractor(Model):
+    @property
+    def origin(self) -> str:
+        """The fingerprint that its vectors carry."""
+        return self._cached_fingerprint
+
     def transform(self, data: Any, *, work: Work | None = None, skipped: dict[str, str] | None = None) -> Embeddings:
         """One vector per recording. `work` lets a long job resume; with `skipped`, bad recordings are noted there."""
         raise NotImplementedError

@@ -67,15 +67,18 @@ def each(
 
 
 def report_bad(suspects: Utterances, features: Features | None, skipped: Skipped | None) -> None:
-    """Note the unusable recordings in `skipped` or, without it, raise one error that lists them all."""
+    """Find out what is wrong with these recordings, and report it."""
 
     def fault(row: int) -> str:
         result = analyse(suspects, row, features)
         return "" if isinstance(result, Recording) else str(result)
 
-    faults = {
-        name: why for name, why in zip(suspects.ids, parallel.imap(fault, range(len(suspects))), strict=True) if why
-    }
+    faults = zip(suspects.ids, parallel.imap(fault, range(len(suspects))), strict=True)
+    report_faults({name: why for name, why in faults if why}, skipped)
+
+
+def report_faults(faults: Skipped, skipped: Skipped | None) -> None:
+    """Note the unusable recordings in `skipped` or, without it, raise one error that lists them all."""
     if skipped is not None:
         skipped.update(faults)
     elif faults:
@@ -120,9 +123,14 @@ def in_shards(
         if skipped is None or not parts:
             raise InputError("Some recordings could not be read at first, but can now. Run this again.")
     output = kind.concat(parts)
-    if label and features and (narrow := output.facts["sample_rate"] < min(features.rate, 2 * features.high_hz)).any():
+    if label and features:
+        warn_of_low_rates(output.ids, output.facts["sample_rate"], features)
+    return output
+
+
+def warn_of_low_rates(ids: np.ndarray, rates: np.ndarray, features: Features) -> None:
+    if (narrow := rates < min(features.rate, 2 * features.high_hz)).any():
         log.warning(
-            f"{narrow.sum():,} recordings, such as {output.ids[narrow][0]!r}, have a lower sample rate than the "
+            f"{narrow.sum():,} recordings, such as {ids[narrow][0]!r}, have a lower sample rate than the "
             f"model's {features.rate:,} Hz. They lack its upper band and will score badly: train at their rate."
         )
-    return output

@@ -10,12 +10,12 @@ from voxbayes.backend.chain import Chain
 from voxbayes.backend.clustering.speakers import SpeakerClustering, centroid_cosines
 from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.scorers.gaussian import JointBayesian
-from voxbayes.backend.sets import NO_SPEAKER, labelled_only, speaker_codes, speaker_obstacle
+from voxbayes.backend.sets import labelled_only, speaker_codes, speaker_obstacle
 from voxbayes.backend.transforms.length import LengthNorm
 from voxbayes.backend.transforms.linear import Center
 from voxbayes.compute import progress
 from voxbayes.data.embeddings import Embeddings, as_embeddings
-from voxbayes.data.facts import Facts
+from voxbayes.data.facts import NO_SPEAKER, Facts
 from voxbayes.data.ids import as_text
 from voxbayes.data.model import Count, Model, Natural, NonNegative
 from voxbayes.errors import InputError

@@ -1,11 +1,14 @@
 """Telling apart the files that hold a model or a record, and reading any of them as a tree."""
 
+from voxbayes.data.formats import onnx
 from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5
 from voxbayes.data.formats.tree import Node
 from voxbayes.errors import InputError
 
 
 def read_node(path: PathLike) -> Node:
+    if onnx.names_onnx(path):
+        return onnx.read_model(path)
     if is_hdf5(path):
         from voxbayes.data.formats import hdf5, sidekit
 
@@ -14,5 +17,7 @@ def read_node(path: PathLike) -> Node:
     from voxbayes.data.formats import kaldi_models
 
     if not kaldi_models.is_kaldi_model(first_bytes(path)):
-        raise InputError(f"{path}: is neither an HDF5 file nor a Kaldi model. Check the order of the files.")
+        raise InputError(
+            f"{path}: is neither an HDF5 file nor a Kaldi model, nor named *.onnx. Check the order of the files."
+        )
     return kaldi_models.read_model(path)

@@ -16,6 +16,7 @@ from voxbayes.data.formats.corpus import lists_audio, read_utterances
 from voxbayes.data.formats.files import PathLike, first_bytes, is_hdf5
 from voxbayes.data.formats.kaldi_models import is_kaldi_model
 from voxbayes.data.formats.labels import read_labels
+from voxbayes.data.formats.onnx import names_onnx
 from voxbayes.data.formats.sre16 import Release
 from voxbayes.data.formats.trial_lists import Dialect, lists_scores, read_enrollment, read_scores, read_trials
 from voxbayes.data.formats.vectors import read_embeddings
@@ -90,7 +91,7 @@ class Reader:
             return getattr(self, kind)(path)
         if Path(path).is_dir() or Path(path).suffix.lower() in (".scp", *AUDIO_SUFFIXES):
             return self.data([path])
-        if is_hdf5(path) or is_kaldi_model(first_bytes(path)):
+        if names_onnx(path) or is_hdf5(path) or is_kaldi_model(first_bytes(path)):
             stored = Stored.load(path)
             return stored.labelled(*self.tables) if isinstance(stored, Record | Trials | Scores) else stored
         if holds_vectors(path) or lists_audio(path):

@@ -9,10 +9,11 @@ import typer
 
 import voxbayes as vb
 from voxbayes.data.model import check_choice
-from voxbayes.experiments.benchmarks import back, front, tools, whole
+from voxbayes.experiments.benchmarks import back, front, neural, tools, whole
 from voxbayes.experiments.benchmarks.harness import Bench
 
 _ON_GPU = [front.mfcc, front.alignment, front.variability, back.scoring, back.normalization]
+_ON_GPU += [neural.embedding, neural.neural_training]
 STAGES = {
     stage.__name__: stage
     for stage in (

@@ -80,7 +80,16 @@ class Bench:
     def command(self, line: str, *, repeat: bool = True) -> Run:
         """A voxbayes command in a new process. Its words are split at spaces."""
         words, peaks = line.split(), []
-        if words[0] in ("run", "stats", "embed", "score", "train-ubm", "train-ivector", "train-backend"):
+        if words[0] in (
+            "run",
+            "stats",
+            "embed",
+            "score",
+            "train-ubm",
+            "train-ivector",
+            "train-backend",
+            "train-neural",
+        ):
             words += ["--device", current().device.name]
 
         def run() -> None:

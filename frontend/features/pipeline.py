@@ -19,12 +19,17 @@ _NARROW = {"rate": 8000, "mels": 23, "cepstra": 20, "high_hz": 3700}
 _KALDI = {"deltas": 2, "normalization": "mean", "normalization_window": 300, "vad_first": False}
 _PLAIN = {"deltas": 0, "normalization": "none", "vad": False}
 _PSF = {"convention": "psf", "mels": 26, "cepstra": 13, "low_hz": 0, "high_hz": 8000, "window": "rectangular"}
+_FBANK = _PLAIN | {"kind": "fbank", "mels": 80, "high_hz": 8000, "window": "hamming", "snip_edges": True}
+_NEURAL = _FBANK | {"normalization": "mean", "vad": "check"}
 PRESETS: dict[str, dict[str, Any]] = {
     "16k": {},
     "8k": _NARROW,
     "kaldi-16k": _KALDI,
     "kaldi-8k": _KALDI | _NARROW,
-    "fbank": _PLAIN | {"kind": "fbank", "mels": 80, "high_hz": 8000, "window": "hamming", "snip_edges": True},
+    "fbank": _FBANK,
+    "fbank-cmn": _NEURAL,
+    "spectrogram": _NEURAL | {"kind": "spectrogram", "normalization": "mean-variance"},
+    "waveform": _NEURAL | {"kind": "waveform", "normalization": "mean-variance"},
     "psf": _PLAIN | _PSF | {"delta_window": 2},
 }
 _CHANNEL_RIPPLES = 6, 3  # cosines along the linear and along the mel axis that a microphone's curve is made of
@@ -37,23 +42,31 @@ class Features(Spectral):
 
     "channel" normalisation subtracts only the smooth part of the mean log spectrum, where a microphone's curve lies,
     and leaves its fine detail, which tells voices apart. With `vad_first`, pauses have no part in the mean.
+    With `vad` "check", a recording must hold speech, but its pauses stay.
     """
 
     deltas: Literal[0, 1, 2, 3] = 1
     delta_window: Size = 3
     normalization: Literal["none", "channel", "mean", "mean-variance"] = "channel"
     normalization_window: Natural = 0  # frames; 0 is the whole recording
-    vad: bool = True
+    vad: bool | Literal["check"] = True
     vad_first: bool = True
     vad_threshold: float = 5.5
     vad_mean_scale: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.normalization == "channel" and self.kind not in ("mfcc", "fbank"):
+            raise InputError(f'"channel" normalization needs mel bands, which a {self.kind} lacks. Take "mean".')
+        if self.kind == "waveform" and (self.vad is True or self.deltas):
+            raise InputError("a waveform has no frames to drop or to take deltas of. Start from the waveform preset.")
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:
         check_choice("preset", name, PRESETS)
         settings = PRESETS[name] | changes
         if "high_hz" not in changes and isinstance(rate := changes.get("rate"), int):
-            settings["high_hz"] = rate / 2 * (1 if name in ("psf", "fbank") else 0.95)
+            settings["high_hz"] = rate / 2 * (1 if settings.get("high_hz") == 8000 else 0.95)
         return cls.from_settings(settings)
 
     @classmethod
@@ -67,7 +80,7 @@ class Features(Spectral):
 
     @property
     def dim(self) -> int:
-        return (self.cepstra if self.kind == "mfcc" else self.mels) * (self.deltas + 1)
+        return self.coefficients * (self.deltas + 1)
 
     def transform(self, samples: np.ndarray, rate: int | None = None) -> np.ndarray:
         """(frames, dim) for one channel: floats in [−1, 1], or integers at their type's full scale."""
@@ -98,7 +111,7 @@ class Features(Spectral):
         voiced = np.flatnonzero(energy > self.vad_threshold + self.vad_mean_scale * energy.mean())
         if len(voiced) < _LEAST_VOICED:
             raise InputError(f"holds no speech: {len(voiced)} frames are loud enough, and {_LEAST_VOICED} are needed.")
-        return device.xp.take(frames, device.xp.asarray(voiced), axis=0)
+        return frames if self.vad == "check" else device.xp.take(frames, device.xp.asarray(voiced), axis=0)
 
     def _normalized(self, frames: Array) -> Array:
         if self.normalization == "none":

@@ -1,4 +1,4 @@
-"""Log-mel filterbanks and MFCCs, as Kaldi (without dither) or python_speech_features computes them."""
+"""Spectrograms, log-mel filterbanks and MFCCs, as Kaldi (without dither) or python_speech_features computes them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ _BLOCK = 256  # frames whose spectra stay in a core's cache
 
 @dataclass(eq=False)
 class Spectral(Model):
-    kind: Literal["mfcc", "fbank"] = "mfcc"
+    kind: Literal["mfcc", "fbank", "spectrogram", "log-spectrogram", "waveform"] = "mfcc"
     convention: Literal["kaldi", "psf"] = "kaldi"
     rate: Annotated[int, msgspec.Meta(ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)] = 16000
     frame_ms: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 25
@@ -44,6 +44,11 @@ class Spectral(Model):
         if min(self._samples(self.frame_ms), self._samples(self.shift_ms)) < 2:
             raise InputError("frame_ms and shift_ms are in milliseconds, and must span two samples or more.")
 
+    @property
+    def coefficients(self) -> int:
+        """In each frame. A waveform's frames are its samples."""
+        return {"mfcc": self.cepstra, "fbank": self.mels, "waveform": 1}.get(self.kind, self._fft_size // 2 + 1)
+
     def analyse(self, samples: np.ndarray) -> tuple[Array, Array]:
         """The (frames, coefficients) and each frame's log energy, on the current device."""
         device = current().device
@@ -57,14 +62,17 @@ class Spectral(Model):
             part = signal[frames.start * shift : (frames.stop - 1) * shift + length]
             emphasis = 0.0 if psf else float(self.preemphasis)
             power, energy = device.kernels.power_spectra(part, shift, window, self._fft_size, emphasis, not psf)
-            return power @ filters, xp.sum(power, axis=1) / self._fft_size if psf else energy * _FULL_SCALE**2
+            bands = power if "spectrogram" in self.kind else power @ filters
+            return bands, xp.sum(power, axis=1) / self._fft_size if psf else energy * _FULL_SCALE**2
 
         count = 1 + (signal.shape[0] - length) // shift
         parts = [block(frames) for frames in parallel.blocks(count, _BLOCK * device.tile_scale)]
-        mel, energy = (xp.log(xp.maximum(xp.concat(part), floor)) for part in zip(*parts, strict=True))
-        if self.kind == "fbank":
-            return mel, energy
-        cepstra = mel @ cosines
+        bands, energy = (xp.log(xp.maximum(xp.concat(part), floor)) for part in zip(*parts, strict=True))
+        if self.kind == "waveform":
+            return device.put(samples[:, None]), energy
+        if self.kind != "mfcc":
+            return xp.exp(bands / 2) if self.kind == "spectrogram" else bands, energy
+        cepstra = bands @ cosines
         if self.energy:
             cepstra[:, 0] = energy
         return cepstra, energy

@@ -140,7 +140,9 @@ def apply(
 @command("verify", "channel")
 def verify(
     read: "Reader",
-    system: Annotated[Path, argument("SYSTEM", "A system, as `run` or `convert` writes it.")],
+    system: Annotated[
+        Path, argument("SYSTEM", "A system, as `run` or `convert` writes it; or a network, for its cosine.")
+    ],
     audio: Annotated[
         list[Path], argument("ENROLL_AUDIO... TEST_AUDIO", "The known speaker's recordings, then the one in question.")
     ],
@@ -152,9 +154,9 @@ def verify(
 ) -> None:
     """Give the likelihood ratio that the recordings are of one speaker."""
     from voxbayes.cli.terminal import show
-    from voxbayes.system.loading import load_part
+    from voxbayes.system.loading import load_part, load_system
 
-    model = load_part(vb.System, system)
+    model = load_system(system)
     if calibration:
         with about(calibration):
             model = model.calibrated_by(load_part(vb.Calibration, calibration))

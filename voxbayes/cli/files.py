@@ -56,10 +56,13 @@ def convert(
     changes: Set = None,
 ) -> None:
     """Import or export other tools' files, or assemble a system from its parts. Settings: features.*."""
+    from voxbayes.data.formats.onnx import file_or_hub
+
     settings = vb.Settings().override(changes or (), ["features"])
-    item = vb.assemble(
-        [read.anything(path, kind) for path in inputs],
-        settings.features() if changes else None,
-        length_norm=length_norm,
-    )
+    parts = [read.anything(file_or_hub(path), kind) for path in inputs]
+    if changes and (networks := [part for part in parts if isinstance(part, vb.OnnxExtractor)]):
+        settings = vb.Settings({"features": {"preset": "fbank-cmn", "mels": networks[0].features.mels}}).overlaid(
+            settings
+        )
+    item = vb.assemble(parts, settings.features() if changes else None, length_norm=length_norm)
     vb.export(item, output, to, text=text, compress=compress)

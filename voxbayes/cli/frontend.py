@@ -77,7 +77,7 @@ def train_ivector(
 @command("embed", *AUDIO, *HEAVY)
 def embed(
     read: "Reader",
-    extractor: Annotated[Path, argument("EXTRACTOR", "An extractor, or a system that holds one.")],
+    extractor: Annotated[Path, argument("EXTRACTOR", "An extractor, a system, an ONNX file or a Hugging Face name.")],
     data: Annotated[list[Path], argument("DATA...", "Audio or statistics; for a ladder network, embeddings.")],
     output: Output,
     skip_bad: SkipBad = False,

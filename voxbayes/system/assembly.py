@@ -23,13 +23,14 @@ from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.frontend.ivector.ubm import UBM
+from voxbayes.frontend.neural.onnx import OnnxExtractor
 from voxbayes.system.system import System
 
 log = logging.getLogger(__name__)
 
 
 def assemble(parts: Sequence[Any], features: Features | None = None, *, length_norm: bool = True) -> Any:
-    """The one model or record that these parts make. `features` says what an imported UBM was trained on.
+    """The one model or record that these parts make. `features` says what an imported UBM or ONNX model was trained on.
 
     Transforms apply in the order given, except that a lone mean comes before a lone matrix, as in Kaldi's recipes.
     """
@@ -53,7 +54,9 @@ def assemble(parts: Sequence[Any], features: Features | None = None, *, length_n
         if len(parts) > 1 or features:
             raise InputError(f"{type(rest[0]).__name__} is converted by itself, not with other files or settings.")
         return rest[0]
-    if features:
+    if features and isinstance(extractor, OnnxExtractor):
+        extractor = extractor.with_features(features)
+    elif features:
         ubm = _with_features(ubm, features)
     if records:
         if len(records) + bool(ubm and isinstance(records[0], Stats)) < len(parts) or len(set(map(type, records))) > 1:
@@ -85,7 +88,7 @@ def assemble(parts: Sequence[Any], features: Features | None = None, *, length_n
 
 def _with_features(ubm: UBM | None, features: Features) -> UBM:
     if ubm is None or ubm.features_:
-        raise InputError("features can be named only for an imported UBM, which does not know its own.")
+        raise InputError("features can be named only for an imported UBM or ONNX model, which does not know its own.")
     if features.dim != ubm.means_.shape[1]:
         raise InputError(f"those features have {features.dim} dimensions, but the UBM has {ubm.means_.shape[1]}.")
     ubm = copy(ubm)

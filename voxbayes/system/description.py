@@ -37,6 +37,9 @@ def _lines(name: str, node: Node) -> Iterator[str]:
     if node.kind == "Facts":
         yield f"  {len(node.arrays['id']):,} rows, from {node.arrays['id'][0]!r}; columns: {', '.join(node.arrays)}"
         return
+    if node.kind == "Weights":
+        yield f"  {sum(array.size for array in node.arrays.values()):,} numbers in {len(node.arrays):,} arrays"
+        return
     stored = [*node.settings, *node.children]
     for key, value in node.settings.items():
         if value is not None and f"{key}_" not in stored:

@@ -14,9 +14,10 @@ from voxbayes.backend.transforms.linear import Affine, Center
 from voxbayes.compute import linalg
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.formats import kaldi, kaldi_models, sidekit, trial_lists
-from voxbayes.data.formats.files import PathLike, names_hdf5
+from voxbayes.data.formats.files import PathLike, names_hdf5, write_bytes
 from voxbayes.data.formats.kaldi_directory import write_data_directory
 from voxbayes.data.formats.labels import write_labels
+from voxbayes.data.formats.onnx import names_onnx
 from voxbayes.data.formats.vectors import write_embeddings
 from voxbayes.data.frames import Frames
 from voxbayes.data.model import check_choice
@@ -28,6 +29,7 @@ from voxbayes.errors import InputError
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.ivector.whitening import coloring
+from voxbayes.frontend.neural.embedding import FrameExtractor
 from voxbayes.system.system import System
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ def export(item: Any, path: PathLike, to: str | None = None, *, text: bool = Fal
     archive = Path(path).suffix.lower() in (".ark", ".scp")
     if to in ("sidekit", "bosaris"):
         _to_sidekit(item, path, bosaris=to == "bosaris")
+    elif names_onnx(path) and not to and isinstance(network := getattr(item, "extractor", item), FrameExtractor):
+        write_bytes(path, network.to_onnx())
     elif names_hdf5(path) and not to:
         item.save(path)
     elif isinstance(item, Scores):

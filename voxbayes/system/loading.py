@@ -5,9 +5,12 @@ from typing import Any, TypeVar
 import voxbayes as vb
 from voxbayes.backend.scorers.base import Scorer
 from voxbayes.data.formats.files import PathLike
+from voxbayes.data.formats.onnx import file_or_hub
 from voxbayes.data.formats.reader import Reader
 from voxbayes.data.stored import Stored
 from voxbayes.errors import InputError
+from voxbayes.frontend.extractor import Extractor
+from voxbayes.frontend.neural.embedding import FrameExtractor
 
 Part = TypeVar("Part", bound=Stored)
 
@@ -24,9 +27,16 @@ def load_scorer(path: PathLike) -> Any:
     return found if type(found).__name__ == "System" else _part(vb.Backend, found, path)
 
 
+def load_system(path: PathLike) -> Any:
+    """A system; or a network alone, which then gives the plain cosine of its vectors."""
+    if isinstance(found := Stored.load(file_or_hub(path)), FrameExtractor):
+        return vb.assemble([found, vb.Cosine()])
+    return _part(vb.System, found, path)
+
+
 def load_part(kind: type[Part], path: PathLike) -> Part:
     """A model of this kind, from its own file or from the system or extractor that holds it."""
-    return _part(kind, Stored.load(path), path)
+    return _part(kind, Stored.load(file_or_hub(path) if kind is Extractor else path), path)
 
 
 def _part(kind: type[Part], found: Any, path: PathLike) -> Part:
@@ -36,6 +46,10 @@ def _part(kind: type[Part], found: Any, path: PathLike) -> Part:
             return candidate
         inner = (getattr(candidate, name, None) for name in ("extractor", "backend", "calibration", "ubm_"))
         candidates += [part for part in inner if isinstance(part, Stored)]
+    if isinstance(found, vb.System) and len(found.backends) > 1 and kind in (Extractor, vb.Backend):
+        raise InputError(
+            f"{path} fuses several systems, so it holds no one {kind.__name__}. Take that part's own file."
+        )
     raise InputError(
         f"{path} holds {type(found).__name__}, but {kind.__name__} is needed here. Check the order of the files."
     )

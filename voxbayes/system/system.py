@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -26,26 +27,36 @@ from voxbayes.system.verdict import Verdict
 class System(Model):
     """A system without an extractor starts from embeddings; one without a calibration gives raw scores only.
 
-    Several back ends are fused by the calibration.
+    Several back ends are fused by the calibration. They share one extractor, or each has its own.
     """
 
-    extractor: Extractor | None
+    extractor: Extractor | Sequence[Extractor] | None
     backend: Backend | Sequence[Backend]
     calibration: Calibration | None = None
     recalibration: Calibration | None = None  # trained on the calibration's output
 
     def __post_init__(self) -> None:
-        extractor = self.extractor and self.extractor.fingerprint
+        if len(self.extractors) not in (0, 1, len(self.backends)):
+            raise InputError(
+                f"{len(self.extractors)} extractors need a back end each, not {len(self.backends)} in all."
+            )
         for backend in self.backends:
             backend.require_fitted()
-            if extractor and backend.extractor_ not in (None, extractor):
-                raise InputError(f"the back end was trained on extractor {backend.extractor_}, not on {extractor}.")
+        for backend, extractor in zip(self.backends, cycle(self.extractors)):
+            if backend.extractor_ not in (None, extractor.origin):
+                raise InputError(
+                    f"the back end was trained on extractor {backend.extractor_}, not on {extractor.origin}."
+                )
         sources = [scale.source for scale in self.calibration.scales_] if self.calibration else [None]
         if len(sources) != len(self.backends) or set(sources) - {
             None,
             *(backend.fingerprint for backend in self.backends),
         }:
             raise InputError("the calibration was trained on other scores than this system's. Calibrate its own.")
+
+    @property
+    def extractors(self) -> list[Extractor]:
+        return [self.extractor] if isinstance(self.extractor, Extractor) else list(self.extractor or ())
 
     @property
     def backends(self) -> list[Backend]:
@@ -64,18 +75,34 @@ class System(Model):
         return self.clone(calibration=calibration, recalibration=None)
 
     def embed(self, data: Any) -> Embeddings:
-        if isinstance(data, Embeddings):
-            return data
-        if self.extractor is None:
-            raise InputError("this system has no extractor, so it takes embeddings only. Add one with `convert`.")
-        return self.extractor.transform(data)
+        if len(self.extractors) > 1:
+            raise InputError(
+                "this system fuses several extractors, so it has no one embedding. Take each one's own file."
+            )
+        return self._embeddings(data)[0]
 
     def score(self, data: Any, trials: Trials, enrollment: Models | None = None) -> Scores:
-        """From audio, statistics or embeddings; as log likelihood ratios if the system is calibrated."""
-        embeddings = self.embed(data)
-        scores = [backend.score(embeddings, trials, enrollment) for backend in self.backends]
+        """From audio, statistics or embeddings; as log likelihood ratios if the system is calibrated.
+
+        A system of several extractors takes audio, or a list with the embeddings of each.
+        """
+        scores = self._scores(self._embeddings(data), trials, enrollment)
         last, inputs = self._last_calibration(scores)
         return last.apply(inputs) if last else scores[0]
+
+    def _embeddings(self, data: Any) -> list[Embeddings]:
+        """One set for each extractor."""
+        if isinstance(data, Embeddings | list):
+            given = data if isinstance(data, list) else [data]
+            if len(given) != (needed := max(1, len(self.extractors))):
+                raise InputError(f"this system takes audio, or {needed} sets of embeddings: one from each extractor.")
+            return given
+        if self.extractor is None:
+            raise InputError("this system has no extractor, so it takes embeddings only. Add one with `convert`.")
+        return [extractor.transform(data) for extractor in self.extractors]
+
+    def _scores(self, embeddings: list[Embeddings], trials: Trials, enrollment: Models | None) -> list[Scores]:
+        return [backend.score(own, trials, enrollment) for backend, own in zip(self.backends, cycle(embeddings))]
 
     def _last_calibration(self, scores: list[Scores]) -> tuple[Calibration | None, list[Scores]]:
         """The calibration that gives the final ratios, and its inputs."""
@@ -98,17 +125,17 @@ class System(Model):
             raise InputError("give one or more enrolment recordings and then the test recording, each only once.")
         if p_target is not None and not (self.calibration and 0 < p_target < 1):
             raise InputError("a decision needs a calibrated system, and a target prior between 0 and 1.")
-        embeddings = self.embed(Utterances(Facts(paths, path=paths, channel=[channel or ""] * len(paths))))
+        embeddings = self._embeddings(Utterances(Facts(paths, path=paths, channel=[channel or ""] * len(paths))))
         trial = Trials.from_ids(["known"], paths[-1:])
-        scores = [backend.score(embeddings, trial, {"known": paths[:-1]}) for backend in self.backends]
+        scores = self._scores(embeddings, trial, {"known": paths[:-1]})
         calibration, scores = self._last_calibration(scores)
         values = [float(own.values[0]) for own in scores]
         if calibration is None:
             return Verdict(values[0])
         llr = float(calibration.apply(scores).values[0])
         population = calibration.population_
-        durations = embeddings.facts["duration"]
-        rates = embeddings.facts["sample_rate"].tolist()
+        durations = embeddings[0].facts["duration"]
+        rates = embeddings[0].facts["sample_rate"].tolist()
         warnings = population.departures({"enrolment": durations[:-1].sum(), "test": durations[-1]}, rates, len(known))
         warnings += [
             f"The score is {value:.4g}; the calibration saw {scale.low:.4g} to {scale.high:.4g}."

@@ -1,0 +1,45 @@
+"""ONNX models, from a file or from the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from voxbayes.data.formats.files import PathLike, reading
+from voxbayes.data.formats.tree import Node
+from voxbayes.errors import InputError, import_extra, some
+
+HUB = "hf:"
+_MAX_BYTES = 2 << 30  # Protocol Buffers' limit
+
+
+def names_onnx(path: PathLike) -> bool:
+    return str(path).startswith(HUB) or Path(path).suffix.lower() == ".onnx"
+
+
+def file_or_hub(path: PathLike) -> PathLike:
+    """A bare OWNER/NAME is on the Hub, unless it could be a mistyped path: it has a suffix, or OWNER is a folder."""
+    name = Path(path).as_posix()
+    return HUB + name if re.fullmatch(r"[\w-]+/[\w-]+", name) and not Path(path).parent.exists() else path
+
+
+def read_model(path: PathLike) -> Node:
+    with reading(_download(Path(path).as_posix().removeprefix(HUB)) if str(path).startswith(HUB) else path) as file:
+        if file.stat().st_size > _MAX_BYTES:
+            raise InputError(f"is larger than {_MAX_BYTES >> 30} GiB, which no ONNX file can be.")
+        return Node("OnnxExtractor", arrays={"model_": np.frombuffer(file.read_bytes(), np.uint8)})
+
+
+def _download(name: str) -> Path:
+    """OWNER/NAME/FILE, or OWNER/NAME if it holds one ONNX file. Once fetched, a model also opens offline."""
+    hub = import_extra("huggingface_hub", "onnx", "A model on Hugging Face")
+    repository, pattern = "/".join(name.split("/")[:2]), "/".join(name.split("/")[2:]) or "**/*.onnx"
+    try:
+        folder = Path(hub.snapshot_download(repository, allow_patterns=pattern.removeprefix("**/")))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"is neither a file nor a model that Hugging Face serves ({cause}). Check the name.") from None
+    if len(found := sorted(file.relative_to(folder).as_posix() for file in folder.glob(pattern))) != 1:
+        remedy = f"Name one, as {HUB}{repository}/FILE: {some(found)}." if found else "Check the name."
+        raise InputError(f"stands for {len(found)} ONNX files. {remedy}")
+    return folder / found[0]

@@ -1,0 +1,66 @@
+"""The layers that several trunks share."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from voxbayes.frontend.neural import padding
+
+
+class Conv(nn.Module):
+    """A two-dimensional convolution that keeps the size, but for its stride, and batch normalisation."""
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1, *, affine: bool = True) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs, affine=affine)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.conv(padding.fill(x) if self.conv.kernel_size[-1] > 1 else x))
+
+    def folded(self) -> "Conv":
+        assert isinstance(self.norm, nn.BatchNorm2d)
+        self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+        return self
+
+
+class SqueezeExcitation(nn.Module):
+    def __init__(self, channels: int, reduction: int = 8) -> None:
+        super().__init__()
+        hidden = max(1, channels // reduction)
+        self.gate = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, channels), nn.Sigmoid())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.gate(padding.mean(x, (-2, -1)).flatten(1))[..., None, None]
+
+
+class SimAM(nn.Module):
+    """x·sigmoid(q / 4(v + 10⁻⁴) + ½), with q = (x − its channel's mean)² and v = Σq / (FT − 1)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        squares = (x - padding.mean(x, (-2, -1))).square()
+        count = x.shape[-2] * padding.lengths(x)
+        variance = padding.mean(squares, (-2, -1)) * (count / (count - 1).clamp(min=1)).to(x.dtype)
+        return x * torch.sigmoid(squares * (0.25 / (variance + 1e-4)) + 0.5)
+
+
+class Trunk2d(nn.Module):
+    """Layers over an image of frequency × time. Frequency is then flattened into the channels, or averaged."""
+
+    def __init__(self, layers: nn.Module, channels: int, stride: int, bins: int, *, flatten: bool) -> None:
+        super().__init__()
+        self.layers, self.stride, self.flatten = layers, stride, flatten
+        self.dim = channels * (-(-bins // stride) if flatten else 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = self.layers(x[:, None])
+        return maps.flatten(1, 2) if self.flatten else maps.mean(2)
+
+
+def fold(module: nn.Module) -> nn.Module:
+    """For inference: replace each layer that has a cheaper equal by it, in place."""
+    if callable(folded := getattr(module, "folded", None)):
+        return folded()
+    for name, child in module.named_children():
+        setattr(module, name, fold(child))
+    return module

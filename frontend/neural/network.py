@@ -1,0 +1,89 @@
+"""A trunk, a pooling and an embedding layer, built from their settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from voxbayes.compute.resources import current
+from voxbayes.errors import InputError
+from voxbayes.frontend.features.pipeline import Features
+from voxbayes.frontend.neural import padding
+from voxbayes.frontend.neural.poolings import build_pooling
+from voxbayes.frontend.neural.settings import Mixing, Pooling, Trunk
+from voxbayes.frontend.neural.trunks.cells import cells
+from voxbayes.frontend.neural.trunks.rawnet import RawNet2
+from voxbayes.frontend.neural.trunks.repvgg import repvgg
+from voxbayes.frontend.neural.trunks.resnet import resnet
+
+
+class Network(nn.Module):
+    """Takes (batch, frames, bins) to (batch, dim)."""
+
+    def __init__(self, features: Features, trunk: Trunk, pooling: Pooling, mixing: Mixing | None = None) -> None:
+        super().__init__()
+        self.trunk: Any
+        if trunk.name == "rawnet2":
+            self.trunk = RawNet2(trunk, features.rate)
+        elif trunk.name == "cells":
+            self.trunk = cells(trunk, features.dim, mixing)
+        else:
+            self.trunk = (repvgg if trunk.name.startswith("repvgg") else resnet)(trunk, features.dim)
+        self.pooling = build_pooling(pooling, self.trunk.dim)
+        pooled = self.pooling.dim
+        self.dim = pooling.embedding or pooled
+        self.standardize = nn.BatchNorm1d(pooled, affine=False) if pooling.standardize else nn.Identity()
+        self.embedding = nn.Linear(pooled, self.dim) if pooling.embedding else nn.Identity()
+
+    def forward(self, frames: Tensor) -> Tensor:
+        pooled = self.pooling(padding.fill(self.trunk(frames.mT)))
+        return self.embedding(self.standardize(pooled))
+
+    @torch.inference_mode()
+    def embed(self, recordings: Sequence[np.ndarray], step: int = 1) -> np.ndarray:
+        """One batch, padded to a multiple of `step` frames or more, since each new shape costs new kernels."""
+        device = next(self.parameters()).device
+        lengths = [len(frames) for frames in recordings]
+        step = -(-step // self.trunk.stride) * self.trunk.stride
+        batch = np.zeros((len(lengths), -(-max(lengths) // step) * step, recordings[0].shape[1]), np.float32)
+        for row, frames in zip(batch, recordings, strict=True):
+            row[: len(frames)] = frames
+        with padding.padded(lengths, batch.shape[1], device):
+            return self(torch.from_numpy(batch).to(device)).cpu().numpy()
+
+
+def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: np.array(value.cpu().numpy(), order="C") for name, value in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+    try:
+        module.load_state_dict({name: torch.tensor(np.asarray(value)) for name, value in arrays.items()})
+    except RuntimeError as error:
+        raise InputError(f"the weights do not fit the network's settings ({str(error)[:300]}).") from None
+
+
+def placed(module: nn.Module, device: torch.device) -> Any:
+    """On the device, with the channels innermost, which convolutions on both CPUs and GPUs prefer."""
+    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def torch_device(index: int = 0) -> torch.device:
+    if current().device.name != "cuda":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError("this build of torch finds no GPU. Install its CUDA build, or use the cpu device.")
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

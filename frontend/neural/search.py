@@ -1,0 +1,102 @@
+"""Differentiable architecture search for the cells of a network."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from voxbayes.data.model import Count, Model, NonNegative, Positive
+from voxbayes.data.utterances import Utterances
+from voxbayes.data.work import Work
+from voxbayes.errors import InputError, import_extra
+from voxbayes.frontend.neural.extractor import NeuralExtractor
+from voxbayes.frontend.neural.genotype import derive_cell
+from voxbayes.frontend.neural.settings import Mixing, Pooling, Width
+from voxbayes.frontend.neural.team import Team
+from voxbayes.frontend.recordings import Skipped
+
+log = logging.getLogger(__name__)
+_BETAS = 0.5, 0.999
+
+
+@dataclass(eq=False)
+class Search(Model):
+    """First-order bilevel search: each step updates α on a batch of held-out recordings, then the weights on the rest.
+
+    After `fit`, `normal_` and `reduction_` are the genotype, `alphas_` is (2, edges, operations), and `history_` is
+    each epoch's loss, accuracy and mean entropy of softmax(α) in the normal and in the reduction cell.
+    """
+
+    width: Width = 16
+    epochs: Count = 50
+    mixing: Mixing = "gumbel"
+    rate: Positive = 1e-3
+    weight_decay: NonNegative = 1e-3
+
+    def fit(
+        self, data: Utterances, network: NeuralExtractor, *, work: Work | None = None, skipped: Skipped | None = None
+    ) -> Self:
+        """Search cells for `network`, whose settings serve but for its width, its epochs and its pooling: the mean."""
+        if network.trunk.name != "cells":
+            raise InputError(
+                f'a search needs trunk.name = "cells", as in the config autospeech, not {network.trunk.name}.'
+            )
+        Team.find().require_alone("A search")
+        torch = import_extra("torch", "neural", "An architecture search")
+        from voxbayes.frontend.neural.fitting import Material
+        from voxbayes.frontend.neural.training import Learner, Phase, Trainer
+
+        model = network.clone(
+            trunk=network.trunk.clone(width=self.width, normal=None, reduction=None),
+            pooling=Pooling("mean", standardize=network.pooling.standardize, embedding=network.pooling.embedding),
+            training=network.training.clone(epochs=self.epochs),
+        )
+        material = Material.read(model, data, skipped)
+        rest, held = _halves(material.codes, model.training.seed)
+        learner = material.learner(self.mixing)
+        alphas = list(learner.network.trunk.alphas)
+
+        def phases(placed: Learner) -> list[Phase]:
+            weights = [parameter for parameter in placed.parameters() if all(parameter is not a for a in alphas)]
+            adam = torch.optim.Adam(alphas, betas=_BETAS, weight_decay=self.weight_decay)
+            return [
+                Phase(adam, material.crops(held), lambda _: self.rate),
+                Phase.of_weights(weights, material.crops(rest)),
+            ]
+
+        def entropies() -> list[float]:
+            return [torch.distributions.Categorical(logits=a.detach()).entropy().mean().item() for a in alphas]
+
+        trainer = Trainer(learner, phases, entropies)
+        checkpoint = work and work.checkpoint(self.clone(), *material.inputs)
+        if checkpoint and checkpoint.exists():
+            trainer.restore(checkpoint.load())
+        trainer.run(checkpoint.save if checkpoint else None)
+        self.alphas_, self.history_ = np.stack([a.detach().cpu().numpy() for a in alphas]), trainer.epochs()
+        self.normal_, self.reduction_ = map(derive_cell, self.alphas_)
+        log.info(self.summary())
+        return self
+
+    def applied_to(self, network: NeuralExtractor) -> NeuralExtractor:
+        """The unfitted network with the cells that were found."""
+        self.require_fitted()
+        return network.clone(trunk=network.trunk.clone(normal=self.normal_, reduction=self.reduction_))
+
+    def summary(self) -> str:
+        weights = np.exp(self.alphas_) / np.exp(self.alphas_).sum(axis=-1, keepdims=True)
+        return (
+            f"Normal cell: {' '.join(self.normal_)}\nReduction cell: {' '.join(self.reduction_)}\n"
+            f"The operations' weights began at {1 / weights.shape[-1]:.3f}, "
+            f"and now run from {weights.min():.3f} to {weights.max():.3f}."
+        )
+
+
+def _halves(speakers: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every second recording of each speaker is held out, so that the classifier knows all who are."""
+    rows = np.random.default_rng(seed).permutation(len(speakers))
+    rows = rows[np.argsort(speakers[rows], kind="stable")]
+    held = (np.arange(len(rows)) - np.searchsorted(speakers[rows], speakers[rows])) % 2 == 1
+    if not held.any():
+        raise InputError("a search holds out half of each speaker's recordings, but no speaker has two.")
+    return rows[~held], rows[held]

@@ -1,0 +1,207 @@
+"""The parts of a neural extractor, as settings. Each class is one table of a config; none needs torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import cos, pi
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from voxbayes.data.model import Count, Fraction, Model, Natural, NonNegative, Positive, Size
+from voxbayes.data.utterances import Utterances
+from voxbayes.errors import InputError, about
+from voxbayes.frontend.neural.genotype import AUTOSPEECH, parse_cell
+
+Width: TypeAlias = Annotated[int, msgspec.Meta(ge=2, le=1024)]
+Mixing: TypeAlias = Literal["gumbel", "softmax"]
+Factor: TypeAlias = Annotated[float, msgspec.Meta(ge=0.5, le=2)]
+TrunkName: TypeAlias = Literal[
+    "resnet34", "resnet101", "resnet152", "resnet221", "resnet293", "res2net101",
+    "repvgg-a0", "repvgg-a1", "repvgg-a2", "rawnet2", "cells",
+]  # fmt: skip
+PoolingName: TypeAlias = Literal[
+    "mean", "deviation", "statistics", "self-attentive", "attentive-statistics", "gru", "lstm-attention", "graph"
+]
+# The published width of the first stage, and the blocks of each.
+_SHAPES = {
+    "resnet34": (32, (3, 4, 6, 3)),
+    "resnet101": (32, (3, 4, 23, 3)),
+    "resnet152": (32, (3, 8, 36, 3)),
+    "resnet221": (32, (6, 16, 48, 3)),
+    "resnet293": (32, (10, 20, 64, 3)),
+    "res2net101": (32, (3, 4, 23, 3)),
+    "repvgg-a0": (48, (2, 4, 14, 1)),
+    "repvgg-a1": (64, (2, 4, 14, 1)),
+    "repvgg-a2": (96, (2, 4, 14, 1)),
+    "rawnet2": (128, (2, 4)),
+    "cells": (128, (8,)),
+}
+_MOST_STAGES, _MOST_BLOCKS = 6, 1000
+
+
+@dataclass(eq=False)
+class Trunk(Model):
+    """`width` and `blocks` replace the published ones. `normal` and `reduction` replace AutoSpeech's cells."""
+
+    name: TrunkName = "resnet34"
+    width: Width | None = None
+    blocks: Sequence[Count] | None = None
+    attention: Literal["none", "se", "simam"] = "none"
+    stem_stride: Literal[1, 2, 3] = 1
+    frequency: Literal["flatten", "mean"] | None = None  # by default, only the cells take the mean
+    normal: Sequence[str] | None = None
+    reduction: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        owners = {
+            "attention": (self.attention != "none", self.name.startswith("res"), "ResNet and Res2Net"),
+            "stem_stride": (self.stem_stride != 1, self.name != "cells", "the other trunks"),
+            "frequency": (self.frequency, self.name != "rawnet2", "the other trunks"),
+            "normal": (self.normal, self.name == "cells", "cells"),
+            "reduction": (self.reduction, self.name == "cells", "cells"),
+        }
+        for key, (given, fits, owner) in owners.items():
+            if given and not fits:
+                raise InputError(f"{key} is a setting of {owner}, not of {self.name}.")
+        least = 2 if self.name == "cells" else 1
+        if len(self.stages) > _MOST_STAGES or not least <= sum(self.stages) <= _MOST_BLOCKS:
+            raise InputError(
+                f"blocks must list up to {_MOST_STAGES} stages, of {least} to {_MOST_BLOCKS} blocks in all."
+            )
+        for key, cell in zip(AUTOSPEECH, self.genotype, strict=True):
+            with about(key):
+                parse_cell(cell)
+
+    @property
+    def channels(self) -> int:
+        return self.width or _SHAPES[self.name][0]
+
+    @property
+    def stages(self) -> Sequence[int]:
+        return self.blocks or _SHAPES[self.name][1]
+
+    @property
+    def flattens(self) -> bool:
+        return self.frequency == "flatten" if self.frequency else self.name != "cells"
+
+    @property
+    def genotype(self) -> tuple[Sequence[str], Sequence[str]]:
+        return self.normal or AUTOSPEECH["normal"], self.reduction or AUTOSPEECH["reduction"]
+
+
+@dataclass(eq=False)
+class Pooling(Model):
+    """`hidden` is the width of the attention, the recurrent state or the graph's nodes (all heads together).
+
+    An affine layer then gives the `embedding`, or with 0 nothing follows; `standardize` puts batch normalisation first.
+    """
+
+    name: PoolingName = "statistics"
+    hidden: Size = 128
+    heads: Size = 16
+    keep: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.8
+    readout: Literal["sum", "mean", "max", "mean-max"] = "sum"
+    standardize: bool = False
+    embedding: Annotated[int, msgspec.Meta(ge=0, le=4096)] = 256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.name == "graph" and self.hidden % self.heads:
+            raise InputError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads}).")
+        if self.name == "graph" and self.readout == "sum" and self.standardize:
+            raise InputError('a sum grows with the duration, so it cannot be standardised. Take readout = "mean".')
+
+
+@dataclass(eq=False)
+class Loss(Model):
+    """The margin rises from 0 between two fractions of the training, `ramp`; the top-K penalty rises with it."""
+
+    name: Literal["softmax", "additive-margin", "arcface"] = "arcface"
+    scale: Positive = 32
+    margin: Fraction = 0.2
+    ramp: Sequence[Fraction] = (0.133, 0.267)
+    subcenters: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
+    top_k: Natural = 0
+    top_k_penalty: Fraction = 0.06
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_range("ramp", self.ramp)
+        if self.name == "softmax" and self.top_k:
+            raise InputError("top_k needs a loss with a margin: additive-margin or arcface.")
+
+    def margin_share(self, progress: float) -> float:
+        """1 − 0.001^r, where r rises linearly over the ramp."""
+        start, end = self.ramp
+        return 1.0 if progress >= end else 0.0 if progress < start else 1 - 1e-3 ** ((progress - start) / (end - start))
+
+
+@dataclass(eq=False)
+class Augmentation(Model):
+    """Each of the `speeds` makes new speakers. Tempo, reverb, noise and gain follow, each with that probability.
+
+    Without `noise_files` and `room_files` (lists or folders of audio), noises and rooms are simulated.
+    """
+
+    speeds: Sequence[Factor] = (0.9, 1.0, 1.1)
+    tempo: Fraction = 0.0
+    reverb: Fraction = 0.3
+    noise: Fraction = 0.3
+    gain: Fraction = 0.0
+    tempo_range: Sequence[Factor] = (0.9, 1.1)
+    snr_db: Sequence[float] = (0, 15)
+    gain_db: Sequence[float] = (-6, 6)
+    noise_files: Sequence[str] = ()
+    room_files: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 1 not in self.speeds or len(set(self.speeds)) < len(self.speeds):
+            raise InputError(f"speeds must include 1 and repeat none, unlike {list(self.speeds)}.")
+        for name in ("tempo_range", "snr_db", "gain_db"):
+            _check_range(name, getattr(self, name))
+
+    def sources(self) -> list[Utterances | None]:
+        """The noises and the rooms, where files are named. Of several channels, the first serves."""
+        from voxbayes.data.formats.reader import Reader
+
+        with about("augmentation.noise_files or .room_files"):
+            lists = self.noise_files, self.room_files
+            return [Reader(channel="a").of_kind(Utterances, paths) if paths else None for paths in lists]
+
+
+@dataclass(eq=False)
+class Training(Model):
+    """An epoch is `epoch_crops` random crops, by default one for each recording. `batch` is over all processes.
+
+    With `balance` 0 all recordings are drawn equally often, and with 1 all speakers. Precision "auto" is bfloat16
+    where the processor or GPU has it.
+    """
+
+    epochs: Natural = 150
+    epoch_crops: Count | None = None
+    batch: Annotated[int, msgspec.Meta(ge=2, le=65536)] = 128
+    crop_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 2.0
+    balance: Fraction = 0.0
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    rate: Positive = 0.2
+    final_rate: Positive = 5e-5
+    decay: Literal["exponential", "cosine"] = "exponential"
+    warmup: Fraction = 0.04
+    weight_decay: NonNegative = 1e-4
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    seed: Natural = 0
+
+    def rate_at(self, progress: float) -> float:
+        """η₀(η_T/η₀)^progress, or half a cosine from η₀ to η_T; times min(1, progress/warmup)."""
+        if self.decay == "cosine":
+            rate = self.final_rate + (self.rate - self.final_rate) * (1 + cos(pi * progress)) / 2
+        else:
+            rate = self.rate * (self.final_rate / self.rate) ** progress
+        return rate * (progress / self.warmup if progress < self.warmup else 1)
+
+
+def _check_range(name: str, values: Sequence[float]) -> None:
+    if len(values) != 2 or not values[0] <= values[1]:
+        raise InputError(f"{name} must be two numbers, the lower one first, not {list(values)}.")

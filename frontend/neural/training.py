@@ -1,0 +1,184 @@
+"""The one training loop, for every network and for the architecture search."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from voxbayes.compute import parallel, progress
+from voxbayes.compute.resources import current
+from voxbayes.errors import InputError
+from voxbayes.frontend.neural.crops import Crops
+from voxbayes.frontend.neural.losses import Classifier
+from voxbayes.frontend.neural.network import Network, arrays_of, load_arrays, placed, threads, torch_device
+from voxbayes.frontend.neural.team import Team
+
+log = logging.getLogger(__name__)
+Arrays = dict[str, np.ndarray]
+_CHECKPOINT_SECONDS = 300  # at most, within an epoch
+_LONGEST_GRADIENT = 10.0
+_REMEDY = "Lower training.rate, or lengthen training.warmup."
+
+
+class Diverged(InputError):
+    """The training has left the finite numbers."""
+
+
+class Learner(nn.Module):
+    def __init__(self, network: Network, classifier: Classifier, precision: str) -> None:
+        super().__init__()
+        self.network, self.classifier, self.precision = network, classifier, precision
+
+    def forward(self, frames: Tensor, classes: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        """The loss and the accuracy. The margins are too fine for bfloat16, so the classifier stays in float32."""
+        mixed = has_bfloat16(frames.device) if self.precision == "auto" else self.precision == "bfloat16"
+        with torch.autocast(frames.device.type, torch.bfloat16, enabled=mixed):
+            embeddings = self.network(frames)
+        scores = self.classifier.scores(embeddings.float())
+        logits = self.classifier.logits(scores, classes, self.classifier.loss.margin_share(progress))
+        return functional.cross_entropy(logits, classes), (scores.argmax(1) == classes).float().mean()
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One update within each step: some of the parameters, on batches of their own."""
+
+    optimizer: torch.optim.Optimizer
+    crops: Crops
+    rate_at: Callable[[float], float]
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    @classmethod
+    def of_weights(cls, parameters: list[nn.Parameter], crops: Crops) -> "Phase":
+        settings = crops.training
+        if settings.optimizer == "adam":
+            return cls(torch.optim.AdamW(parameters, weight_decay=settings.weight_decay), crops, settings.rate_at)
+        sgd = torch.optim.SGD(parameters, momentum=0.9, nesterov=True, weight_decay=settings.weight_decay)
+        return cls(sgd, crops, settings.rate_at)
+
+
+class Trainer:
+    """`history` has a row for each step so far: the loss and accuracy of its last phase, then what `watch` gives."""
+
+    def __init__(
+        self, learner: Learner, phases: Callable[[Learner], Sequence[Phase]], watch: Callable[[], list[float]] = list
+    ) -> None:
+        self.watch = watch
+        self.team = Team.find()
+        self.device = torch_device(self.team.local_rank)
+        self.learner: Learner = placed(learner, self.device)
+        self.phases = phases(self.learner)
+        self.crops = self.phases[-1].crops
+        self.history: list[list[float]] = []
+        self.waited = 0.0  # seconds, for batches
+
+    def run(self, save: Callable[[Arrays], None] | None = None) -> None:
+        """A state is saved once the step after it has shown that it is good."""
+        steps, per_epoch = range(len(self.history), len(self.crops)), self.crops.steps_per_epoch
+        jobs = current().chosen_jobs or max(1, current().jobs // self.team.local_size)
+        workers = jobs if self.device.type == "cuda" else jobs // 2
+        loaders = [_load(phase.crops, steps, workers, self.device) for phase in self.phases]
+        saved, pending = time.monotonic(), None
+        with (
+            parallel.serial_blas(),
+            threads(jobs),
+            self.team.joined(self.learner, self.device) as model,
+            progress.task("Training", len(steps)) as advance,
+        ):
+            for step in steps:
+                with seeded(self.crops.training.seed, step + 1):
+                    results = [self._update(model, *pair, step) for pair in zip(self.phases, loaders, strict=True)]
+                self.history.append(results[-1] + self.watch())
+                advance(1)
+                if save and pending:
+                    save(pending)
+                    saved, pending = time.monotonic(), None
+                if ends_epoch := (step + 1) % per_epoch == 0:
+                    loss, accuracy, *_ = self.epochs()[-1]
+                    log.info(f"Epoch {len(self.epochs())}: loss {loss:.3f}, accuracy {accuracy:.1%}.")
+                if save and self.team.leads and (ends_epoch or time.monotonic() - saved > _CHECKPOINT_SECONDS):
+                    pending = self.state()
+        if not all(value.isfinite().all() for value in self.learner.state_dict().values()):
+            raise Diverged(f"the weights turned NaN or infinite in the last step. {_REMEDY}")
+        if save and pending:
+            save(pending)
+
+    def _update(self, model: nn.Module, phase: Phase, loader: Iterator[Any], step: int) -> list[float]:
+        started = time.monotonic()
+        frames, classes = (part.to(self.device, non_blocking=True) for part in next(loader))
+        self.waited += time.monotonic() - started
+        if len(self.phases) > 1:
+            self.learner.requires_grad_(False)
+            for parameter in phase.parameters:
+                parameter.requires_grad_(True)
+        done = (step + 1) / len(self.crops)
+        phase.optimizer.zero_grad()
+        loss, accuracy = model(frames, classes, done)
+        loss.backward()
+        # The gradient is the whole team's, so all processes stop together.
+        if not nn.utils.clip_grad_norm_(phase.parameters, _LONGEST_GRADIENT).isfinite():
+            raise Diverged(f"the loss or its gradient turned NaN or infinite in step {step + 1:,}. {_REMEDY}")
+        for group in phase.optimizer.param_groups:
+            group["lr"] = phase.rate_at(done)
+        phase.optimizer.step()
+        return [loss.item(), accuracy.item()]
+
+    def epochs(self) -> np.ndarray:
+        """The mean row of each finished epoch."""
+        size, columns = self.crops.steps_per_epoch, 2 + len(self.watch())
+        return np.reshape(self.history[: len(self.history) // size * size], (-1, size, columns)).mean(axis=1)
+
+    def state(self) -> Arrays:
+        arrays = {"history": np.array(self.history)} | {f"learner.{k}": v for k, v in arrays_of(self.learner).items()}
+        for number, phase in enumerate(self.phases):
+            for index, moments in phase.optimizer.state_dict()["state"].items():
+                arrays |= {f"phase{number}.{index}.{k}": v.cpu().numpy().copy() for k, v in moments.items()}
+        return arrays
+
+    def restore(self, arrays: Arrays) -> None:
+        self.history = arrays["history"].tolist()
+        load_arrays(self.learner, under("learner.", arrays))
+        for number, phase in enumerate(self.phases):
+            state: dict[int, dict[str, Tensor]] = {}
+            for key, value in under(f"phase{number}.", arrays).items():
+                index, name = key.split(".")
+                like = phase.parameters[int(index)]  # the same memory layout gives the same rounding
+                moment = torch.tensor(value)
+                state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(moment) if value.ndim else moment
+            phase.optimizer.load_state_dict(phase.optimizer.state_dict() | {"state": state})
+        log.info(f"Resuming after step {len(self.history):,} of {len(self.crops):,}.")
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
+def _load(crops: Any, steps: range, workers: int, device: torch.device) -> Iterator[Any]:
+    pinned = device.type == "cuda"
+    own = torch.Generator()  # or the loader would draw from the global one
+    yield from DataLoader(crops, None, sampler=steps, num_workers=workers, pin_memory=pinned, generator=own)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@contextmanager
+def seeded(seed: int, stream: int) -> Iterator[None]:
+    """Torch's random numbers from this seed and stream, leaving the caller's as they were."""
+    with torch.random.fork_rng([torch.cuda.current_device()] if current().device.name == "cuda" else []):
+        torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
+        yield

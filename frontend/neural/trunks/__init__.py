@@ -1,0 +1,1 @@
+"""Trunks take (batch, bins, frames) to (batch, dim, frames / stride)."""

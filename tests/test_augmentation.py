@@ -1,0 +1,107 @@
+"""Training crops and what is done to them."""
+
+import numpy as np
+import pytest
+from scipy.signal import welch
+
+import voxbayes as vb
+from voxbayes.data.formats import audio
+from voxbayes.frontend.neural import bank
+from voxbayes.frontend.neural.augmentation import Chain, add_noise, reverberate, stretch
+from voxbayes.frontend.neural.bank import Bank
+from voxbayes.frontend.neural.crops import Crops
+
+RNG = np.random.default_rng
+
+
+def tone(seconds, hz=400, rate=16000):
+    return (0.1 * np.sin(2 * np.pi * hz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+def pitch(samples):
+    frequencies, powers = welch(samples, 16000, nperseg=8000)
+    return frequencies[powers.argmax()]
+
+
+def chain(noises=None, rooms=None, **settings):
+    return Chain.of(vb.Augmentation(**{"reverb": 0, "noise": 0} | settings), 16000, noises, rooms)
+
+
+@pytest.mark.parametrize(("speed", "rate"), [(0.8, 16000), (1.1, 16000), (1.2, 44100), (1, 8000)])
+def test_speed_moves_the_pitch(speed, rate):
+    crop = chain().crop(Bank.of([tone(3, rate=rate)], rate), 0, 16000, speed, RNG(0))
+    assert (len(crop), pitch(crop)) == (16000, pytest.approx(400 * speed, abs=2))
+
+
+@pytest.mark.parametrize("factor", [0.8, 1, 1.25])
+def test_tempo_keeps_the_pitch_and_moves_the_time(factor):
+    stretched = stretch(np.r_[tone(factor, 400), tone(factor, 900)], 32000, 128)
+    assert (len(stretched), pitch(stretched[:15500]), pitch(stretched[16500:])) == (32000, 400, 900)
+    assert stretched[2000:14000].std() == pytest.approx(0.1 / np.sqrt(2), rel=0.25)
+
+
+def test_noise_has_its_snr_and_a_pause_in_it_stays_quiet():
+    speech, noise = tone(1), RNG(0).standard_normal(16000).astype(np.float32)
+    assert 20 * np.log10(speech.std() / (add_noise(speech, noise, 7, 0.5) - speech).std()) == pytest.approx(7, abs=0.01)
+    for pause in (1e-4 * noise, 0 * noise):
+        assert (add_noise(speech, pause, 0, 0.5) - speech).std() < 1e-3 * speech.std()
+
+
+def test_reverberation_is_a_convolution_that_keeps_time_and_power():
+    speech, response = RNG(0).standard_normal(500), np.r_[0, 0.1, 2, 0, 0.5, -0.3]
+    expected = np.convolve(speech, response)[2:502]
+    np.testing.assert_allclose(
+        reverberate(speech, response), expected * np.sqrt(speech @ speech / (expected @ expected))
+    )
+
+
+def test_the_chain_uses_the_users_noises_and_rooms(tmp_path):
+    audio.write(tmp_path / "noises/hum.wav", tone(0.5, 3000, 48000), 48000)
+    audio.write(tmp_path / "rooms/dry.wav", np.r_[0, 0.5, np.zeros(99)], 16000)
+    files = {"noise_files": [str(tmp_path / "noises")], "room_files": [str(tmp_path / "rooms")]}
+    links = chain(*vb.Augmentation(**files).sources(), noise=1, reverb=1, gain=1, snr_db=[-20, -20], gain_db=[-20, -20])
+    crop = links.crop(Bank.of([tone(3)], 16000), 0, 16000, 1, RNG(0))
+    assert (pitch(crop), crop.std()) == (3000, pytest.approx(0.1 / np.sqrt(2), rel=0.02))
+
+
+def crops(utterances, share=slice(None), **training):
+    speech, features = Bank.read(utterances, "Reading"), vb.Features.preset("fbank-cmn", mels=20)
+    links = chain(speeds=[0.9, 1, 1.1], tempo=0.3, reverb=0.3, noise=0.3, gain=0.3)
+    codes = utterances.facts.categories("speaker").codes
+    return Crops(speech, codes, np.arange(len(codes)), features, links, vb.Training(batch=12, **training), share)
+
+
+def test_an_epoch_has_each_recording_once_and_each_speed_makes_new_speakers(utterances):
+    drawn = crops(utterances, crop_seconds=3)  # longer than most recordings
+    assert sorted(drawn.order(4)) == list(range(180))
+    frames, classes = map(np.concatenate, zip(*(drawn[step] for step in range(15)), strict=True))
+    assert frames.shape == (180, 298, 20)
+    assert np.array_equal(classes % 30, drawn.speakers[drawn.order(0)])
+    assert set(classes // 30) == {0, 1, 2}
+
+
+def test_balance_draws_all_speakers_equally(utterances):
+    drawn = crops(utterances.take(np.r_[0:6, 6, 12:15]), balance=1, epoch_crops=600)
+    np.testing.assert_allclose(np.bincount(drawn.speakers[drawn.order(0)]), 200, atol=3)
+
+
+def test_a_batch_depends_on_neither_memory_nor_the_number_of_processes(utterances, monkeypatch):
+    frames, classes = crops(utterances, crop_seconds=1)[17]
+    monkeypatch.setattr(bank, "MEMORY_BYTES", 1 << 20)
+    second = crops(utterances, slice(1, None, 2), crop_seconds=1)
+    assert 0 < len(second.speech.kept) < 20
+    assert np.array_equal(second[17][0], frames[1::2])
+    assert np.array_equal(second[17][1], classes[1::2])
+
+
+def test_the_spectrogram_is_the_magnitude_of_each_frames_fft():
+    samples = RNG(0).normal(0, 0.1, 2000).astype(np.float32)
+    features = vb.Features.preset("spectrogram", normalization="none", preemphasis=0)
+    frame = samples[160:560] - samples[160:560].mean()
+    expected = 32768 * np.abs(np.fft.rfft(frame * np.hamming(400), 512))
+    assert features.transform(samples).shape == (11, 257)
+    np.testing.assert_allclose(features.transform(samples)[1], expected, rtol=1e-3)
+    np.testing.assert_allclose(features.clone(kind="log-spectrogram").transform(samples)[1], 2 * np.log(expected), 1e-4)
+    np.testing.assert_allclose(
+        vb.Features.preset("waveform").transform(samples)[:, 0], (samples - samples.mean()) / samples.std(), atol=1e-4
+    )

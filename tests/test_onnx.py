@@ -1,0 +1,136 @@
+"""Exporting to ONNX, and running ONNX models without torch."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from networks import POOLINGS, TRUNKS, close, eager, inputs, randomized, toy
+
+import voxbayes as vb
+
+onnx = pytest.importorskip("onnx")
+hub = pytest.importorskip("huggingface_hub")
+pytest.importorskip("onnxruntime")
+
+
+@pytest.mark.parametrize(
+    ("trunk", "pooling"),
+    [
+        ("se", "graph-mean-max"),
+        ("simam", "attentive-statistics"),
+        ("res2net", "graph-sum"),
+        ("repvgg", "statistics"),
+        ("rawnet2", "gru"),
+        ("cells", "lstm-attention"),
+    ],
+)
+def test_the_export_equals_the_original_at_any_length(tmp_path, trunk, pooling):
+    model = randomized(toy(TRUNKS[trunk], POOLINGS[pooling]))
+    vb.export(model, tmp_path / "model.onnx")
+    exported = vb.load(tmp_path / "model.onnx")
+    recordings = inputs(model, 3.07, 0.64, 0.1)
+    expected = [eager(model.network(), frames) for frames in recordings]
+    close(exported._embed_pieces(recordings), expected)
+    close(exported._cached_session.run(["embs"], {"feats": np.stack([recordings[1]] * 3)})[0], [expected[1]] * 3)
+    assert exported.features.fingerprint == model.features.fingerprint
+    assert b".py" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def without_torch(*words):
+    code = "import sys; sys.modules['torch'] = None; from voxbayes.cli import main; main()"
+    return subprocess.run([sys.executable, "-c", code, *map(str, words)], capture_output=True, text=True)
+
+
+def test_an_export_stands_in_for_its_network_without_torch(cli, here, corpus, utterances):
+    model = toy().fit(utterances)
+    backend = vb.Backend().fit(model.transform(utterances))
+    model.save("model.h5")
+    backend.save("backend.h5")
+    cli("convert model.h5 -o model.onnx")
+    cli("convert model.onnx backend.h5 -o system.h5")
+    pair = [corpus / "eval/sim2-000/0/0.wav", corpus / "eval/sim2-000/1/0.wav"]
+    result = without_torch("verify", "system.h5", *pair, "--json")
+    assert json.loads(result.stdout)["score"] == pytest.approx(vb.System(model, backend).verify(*pair).score, abs=1e-2)
+    assert "pip install 'voxbayes[neural]'" in without_torch("embed", "model.h5", pair[0], "-o", "x.h5").stderr
+
+
+def foreign(path, shape=("B", "T", 80), axes=(1,), **saving):
+    """The mean over time of squared features, through a matrix; which is returned."""
+    matrix = np.random.default_rng(0).standard_normal((80, 12)).astype(np.float32)
+    make = onnx.helper
+    nodes = [
+        make.make_node("Mul", ["feats", "feats"], ["squares"]),
+        make.make_node("ReduceMean", ["squares"], ["pooled"], axes=axes, keepdims=0),
+        make.make_node("MatMul", ["pooled", "matrix"], ["embs"]),
+    ]
+    ends = [
+        [make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, s)] for name, s in (("feats", shape), ("embs", None))
+    ]
+    graph = make.make_graph(nodes, "speaker", *ends, [onnx.numpy_helper.from_array(matrix, "matrix")])
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(make.make_model(graph, opset_imports=[make.make_opsetid("", 14)], ir_version=8), path, **saving)
+    return matrix
+
+
+def test_another_tools_model_gets_wespeakers_filterbanks(cli, here, corpus):
+    matrix = foreign("theirs.onnx")
+    pair = [corpus / "eval/sim2-000/0/0.wav", corpus / "eval/sim2-000/1/1.wav"]
+
+    def expected(path, **changes):
+        frames = vb.Features.preset("fbank", **changes).transform(*vb.read_utterances(path).read(0))
+        return frames.var(axis=0) @ matrix
+
+    cli("embed theirs.onnx -o vectors.h5", *pair)
+    close(vb.load("vectors.h5").vectors, vectors := [expected(path) for path in pair])
+    cosine = np.dot(*vectors) / np.prod(np.linalg.norm(vectors, axis=1))
+    assert json.loads(cli("verify theirs.onnx --json", *pair).stdout)["score"] == pytest.approx(cosine, abs=1e-4)
+    cli("convert theirs.onnx -o povey.h5 --set features.window=povey")
+    cli("embed povey.h5 -o others.h5", pair[0])
+    close(vb.load("others.h5").vectors[0], expected(pair[0], window="povey"))
+    cli("convert theirs.onnx -o same.h5")
+    assert vb.load("others.h5").extractor != vb.load("vectors.h5").extractor == vb.load("same.h5").fingerprint
+
+
+def test_models_that_are_not_speaker_models_are_refused(cli, here):
+    Path("text.onnx").write_text("version https://git-lfs.github.com/spec/v1")
+    foreign("flat.onnx", ("T", 80), (0,))
+    foreign("fixed.onnx", (1, 200, 80))
+    foreign("framewise.onnx", axes=(0,))
+    foreign("split.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    causes = {
+        "text": "not a whole ONNX model",
+        "flat": "(batch, frames, bins)",
+        "fixed": "any number of frames",
+        "framewise": "one vector for a recording",
+        "split": "in one file",
+    }
+    for name, cause in causes.items():
+        message = cli.fails(f"info {name}.onnx")
+        assert f"{name}.onnx" in message and cause in message
+
+
+def test_a_hugging_face_name(cli, here, corpus, monkeypatch):
+    asked = []
+
+    def snapshot(repository, allow_patterns):
+        asked.append(repository)
+        if not (here / "hub" / repository).exists():
+            raise OSError("404 Client Error")
+        return here / "hub" / repository
+
+    monkeypatch.setattr(hub, "snapshot_download", snapshot)
+    for file in ("lab/one/onnx/model.onnx", "lab/two/a.onnx", "lab/two/b.onnx"):
+        foreign(f"hub/{file}")
+    rest = (corpus / "eval/sim2-000/0/0.wav", "-o vectors.h5")
+    cli("embed lab/one", *rest)
+    cli("embed hf:lab/two/b.onnx", *rest)
+    assert vb.load("vectors.h5").extractor == vb.load("hf:lab/one").fingerprint
+    assert "hf:lab/two/FILE: 'a.onnx', 'b.onnx'" in cli.fails("embed lab/two", *rest)
+    assert "neither a file nor a model" in cli.fails("embed lab/three", *rest)
+    asked.clear()
+    for mistyped in ("hub/extractor", "otu/extractor.h5", "otu/model.onnx"):
+        assert "no such file" in cli.fails("embed", mistyped, *rest)
+    assert not asked
