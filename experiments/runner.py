@@ -112,9 +112,9 @@ class _Plan:
 
 def run_recipe(settings: Settings, folder: PathLike, reader: Reader | None = None, *, skip_bad: bool = False) -> Result:
     """Leave scores.txt, key.txt, system.h5, metrics.json and settings.toml in `folder`, beside each stage's output."""
-    folder, plan = Path(folder), _Plan.of(settings)
-    reader = replace(reader or Reader(), labels=plan.files.labels)
     with protecting_inputs():
+        folder, plan = Path(folder), _Plan.of(settings)
+        reader = replace(reader or Reader(), labels=plan.files.labels)
         data = Datasets.read(plan.files, reader, needs_dev=bool(plan.fusion.systems or plan.design))
         plan.check_conditions(data.eval.trials)
         for name in _OUTPUTS:

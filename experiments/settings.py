@@ -13,7 +13,7 @@ from voxbayes.backend.transforms.names import parse_transform
 from voxbayes.data.model import Model, Prior, check_choice
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, about
-from voxbayes.experiments.shelves import Shelf
+from voxbayes.experiments.shelves import Shelf, anchored, overlaid
 
 Built = TypeVar("Built", bound=Model)
 BACKEND_SECTIONS = ("backend", "scorer", "adaptation", "normalization")
@@ -23,7 +23,7 @@ SECTIONS = (
     *("data", "study", "features", "ubm", "ivector", *CONFIG_SECTIONS[1:], "finetuning", "pseudo", "ladder"),
     *(*BACKEND_SECTIONS, "fusion", "calibration", "evaluation"),
 )
-RECIPES = Shelf("recipe", "voxbayes.experiments.recipes", SECTIONS, "ivector")
+RECIPES = Shelf("recipe", "voxbayes.experiments.recipes", SECTIONS)
 CONFIGS = Shelf("config", "voxbayes.frontend.neural.configs", CONFIG_SECTIONS)
 
 
@@ -60,7 +60,7 @@ class Settings:
 
     @classmethod
     def of_recipe(cls, recipe: str | Path) -> Self:
-        """A shipped recipe by name, or a TOML file, whose keys replace those of its `base`: by default, `ivector`."""
+        """A shipped recipe by name, or a TOML file, whose keys replace those of any `base` that it names."""
         return cls(RECIPES.read(recipe))
 
     @classmethod
@@ -74,11 +74,7 @@ class Settings:
         return cls().with_defaults(**{name: getattr(network, name) for name in NETWORK_SECTIONS})
 
     def overlaid(self, other: "Settings") -> "Settings":
-        """With the other's keys in place of these. A preset of features replaces the whole table."""
-        tables = {name: self.tables.get(name, {}) | table for name, table in other.tables.items()}
-        if "preset" in other.tables.get("features", {}):
-            tables["features"] = other.tables["features"]
-        return Settings(self.tables | tables)
+        return Settings(overlaid(self.tables, other.tables))
 
     def update(self, section: str, /, **values: Any) -> Self:
         self.tables[section] = self.tables.get(section, {}) | values
@@ -93,7 +89,7 @@ class Settings:
                 if not (equals and dot):
                     raise InputError("the form is SECTION.KEY=VALUE, such as ubm.components=512.")
                 check_choice("section for this command", section, sections)
-            self.update(section, **{name: _parse(text.strip())})
+            self.update(section, **{name: anchored(Path(), section, name, _parse(text.strip()))})
         return self
 
     def build(self, kind: type[Built], section: str, **parts: Any) -> Built:
@@ -122,8 +118,9 @@ class Settings:
 
     def network(self, start: Any = None) -> Any:
         """An unfitted neural extractor. What these tables leave open is as in `start`, if that is given."""
-        tables = (Settings.of_network(start) if start else Settings()).overlaid(self).tables
-        settings = Settings(tables | {"features": {"preset": "fbank-cmn"} | tables.get("features", {})})
+        settings = (Settings.of_network(start) if start else Settings()).overlaid(self)
+        if settings.tables.get("features", {}).get("preset", "auto") == "auto":
+            settings.update("features", preset="fbank-cmn")
         parts = {name: settings.build(getattr(vb, name.title()), name) for name in NETWORK_SECTIONS[1:]}
         return vb.NeuralExtractor(settings.features(), **parts)
 

@@ -17,12 +17,9 @@ _FILE_SUFFIXES = (".toml", ".h5")
 
 @dataclass(frozen=True)
 class Shelf:
-    """`default_base` is what a user's file builds on if it names no `base`."""
-
     noun: str
     package: str
     sections: Sequence[str]
-    default_base: str | None = None
 
     @property
     def shipped(self) -> dict[str, Path]:
@@ -39,20 +36,28 @@ class Shelf:
                 own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             except (tomllib.TOMLDecodeError, UnicodeError) as error:
                 raise InputError(f"is not valid TOML in UTF-8 ({error}).") from None
-            base = own.pop("base", None if shipped else self.default_base)
-            tables = self.read(_beside(path, "", "base", str(base)), [*followers, path.resolve()]) if base else {}
+            base = own.pop("base", None)
+            tables = (
+                self.read(anchored(path.parent, "", "base", str(base)), [*followers, path.resolve()]) if base else {}
+            )
             for section, table in own.items():
                 check_choice("table", section, self.sections)
                 if not isinstance(table, dict):
                     raise InputError(f"{section} must be a table: [{section}]")
-                values = {key: _beside(path, section, key, value) for key, value in table.items()}
-                tables[section] = tables.get(section, {}) | values
-            return tables
+                own[section] = {key: anchored(path.parent, section, key, value) for key, value in table.items()}
+            return overlaid(tables, own)
 
 
-def _beside(file: Path, section: str, key: str, value: Any) -> Any:
-    """A path in a file is relative to that file."""
+def overlaid(base: Tables, changes: Tables) -> Tables:
+    """Key by key, except that a preset of features starts that table afresh."""
+    fresh = {"features": {}} if "preset" in changes.get("features", {}) else {}
+    return base | {name: (base | fresh).get(name, {}) | table for name, table in changes.items()}
+
+
+def anchored(folder: Path, section: str, key: str, value: Any) -> Any:
+    """The value with any path in it taken from this folder."""
     if isinstance(value, list):
-        return [_beside(file, section, key, item) for item in value]
-    is_path = isinstance(value, str) and (section == "data" or key.endswith("_files") or value.endswith(_FILE_SUFFIXES))
-    return str(file.absolute().parent / value) if is_path else value
+        return [anchored(folder, section, key, item) for item in value]
+    named = isinstance(value, str) and value != "none"
+    is_path = named and (section == "data" or key.endswith("_files") or value.endswith(_FILE_SUFFIXES))
+    return str(folder.absolute() / value) if is_path else value

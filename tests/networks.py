@@ -44,6 +44,17 @@ precision = "float32"
 """
 
 
+# Between them, every kind of layer.
+PAIRS = [
+    ("se", "graph-mean-max"),
+    ("simam", "attentive-statistics"),
+    ("res2net", "graph-sum"),
+    ("repvgg", "statistics"),
+    ("rawnet2", "gru"),
+    ("cells", "lstm-attention"),
+]
+
+
 def toy(trunk=(), pooling=(), loss=(), **training):
     trunk = vb.Trunk(**{"width": 4, "blocks": [1, 1], "stem_stride": 2} | dict(trunk))
     features = vb.Features.preset("fbank-cmn", mels=24, normalization="none")

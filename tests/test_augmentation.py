@@ -33,6 +33,12 @@ def test_speed_moves_the_pitch(speed, rate):
     assert (len(crop), pitch(crop)) == (16000, pytest.approx(400 * speed, abs=2))
 
 
+def test_jitter_spreads_the_speed():
+    links, speech = chain(speed_jitter=0.05), Bank.of([tone(3, 2000)], 16000)
+    pitches = [pitch(links.crop(speech, 0, 16000, 1.1, RNG(seed))) / 2200 for seed in range(40)]
+    assert (min(pitches), max(pitches)) == pytest.approx((0.95, 1.05), abs=0.01)
+
+
 @pytest.mark.parametrize("factor", [0.8, 1, 1.25])
 def test_tempo_keeps_the_pitch_and_moves_the_time(factor):
     stretched = stretch(np.r_[tone(factor, 400), tone(factor, 900)], 32000, 128)

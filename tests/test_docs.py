@@ -65,6 +65,7 @@ def test_the_forensic_guide(cli, here, case):
 
 
 def test_the_python_page(case, capsys):
+    pytest.importorskip("torch")
     exec(blocks("python.md", "python"), {})
     assert "Likelihood ratio" in capsys.readouterr().out
 
@@ -81,9 +82,15 @@ def test_every_command_name_and_setting_is_documented():
         vb.Calibration,
         vb.Ladder,
         vb.PseudoLabeler,
+        *(vb.Trunk, vb.Pooling, vb.Loss, vb.Augmentation, vb.Training, vb.Search),
     )
     names = {field.name for model in (*models, *SCORERS.values()) for field in fields(model)} - {"features"}
     assert not [name for name in names if not re.search(rf"[`.]{name}`", page("settings.md"))]
+
+
+def test_the_example_config_is_valid(here):
+    Path("example.toml").write_text(blocks("networks.md", "toml"))
+    assert vb.Settings.of_config("example.toml").network().augmentation.room_files[0].startswith(str(here))
 
 
 def test_links_lead_somewhere():

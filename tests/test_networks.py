@@ -9,8 +9,9 @@ from scipy.special import expit, softmax
 
 import voxbayes as vb
 from voxbayes.experiments.settings import CONFIGS
-from voxbayes.frontend.neural.layers import SimAM
+from voxbayes.frontend.neural.layers import SimAM, Winograd
 from voxbayes.frontend.neural.losses import Classifier
+from voxbayes.frontend.neural.network import for_inference
 from voxbayes.frontend.neural.poolings import GraphAttention, Moments
 from voxbayes.frontend.neural.trunks.rawnet import SincFilters
 from voxbayes.frontend.neural.trunks.resnet import Multiscale
@@ -92,7 +93,7 @@ def test_res2net_groups_feed_the_next():
 
 def test_sinc_filters_pass_their_own_band():
     layer = SincFilters(16, 16000, 1)
-    gains = np.abs(np.fft.rfft(layer.kernels()[:, 0].detach().numpy(), 16000))
+    gains = np.abs(np.fft.rfft(layer.kernels()[:, 0, 0].detach().numpy(), 16000))
     low = 1000 * layer.low.detach().numpy() + 50
     high = low + 1000 * layer.band.detach().numpy() + 50
     assert np.all((low <= gains.argmax(axis=1)) & (gains.argmax(axis=1) <= high))
@@ -136,10 +137,26 @@ CASES = [(trunk, "statistics") for trunk in TRUNKS] + [("resnet34", pooling) for
 def test_a_folded_padded_batch_equals_the_original_on_each_recording_alone(trunk, pooling):
     model = randomized(toy(TRUNKS[trunk], POOLINGS[pooling]))
     recordings = inputs(model, 1.31, 0.1, 0.64, 0.97, 0.33)
-    original, folded = model.network(), model.network(folded=True)
+    original, folded = model.network(), for_inference(model.network(folded=True))
     expected = [eager(original, frames) for frames in recordings]
-    close(folded.embed(recordings, 50), expected)
+    close(folded.embed(recordings), expected)
     close(folded.embed(recordings[2:3])[0], expected[2])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 4, 8), (1, 5, 9), (3, 10, 37), (1, 23, 6)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(32, 32), (96, 64)])
+def test_winograds_convolution_is_the_direct_one(shape, inputs, outputs):
+    conv = torch.nn.Conv2d(inputs, outputs, 3, padding=1).requires_grad_(False)
+    x = torch.tensor(np.random.default_rng(0).standard_normal((shape[0], inputs, *shape[1:]), np.float32))
+    close(Winograd(conv)(x).numpy(), conv.double()(x.double()).numpy(), 3e-5)
+
+
+@pytest.mark.parametrize("trunk", ["simam", "bottleneck", "repvgg"])
+def test_a_network_that_is_wide_enough_for_it_gives_the_same_vectors(trunk):
+    model = randomized(toy(TRUNKS[trunk] | {"width": 32, "blocks": [2, 2]}))
+    fast, recordings = for_inference(model.network(folded=True)), inputs(model, 1.31, 0.1, 0.64)
+    assert any(isinstance(module, Winograd) for module in fast.modules())
+    close(fast.embed(recordings), [eager(model.network(), frames) for frames in recordings], 3e-5)
 
 
 def test_every_operation_of_a_cell_ignores_padding():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import eer
+from helpers import FIXTURES, chirps, eer
 from networks import POOLINGS, TOY_CONFIG, TRUNKS, close, eager, torch, toy
 
 import voxbayes as vb
@@ -49,10 +49,6 @@ def trained(utterances):
 @pytest.fixture
 def config(here):
     (here / "toy.toml").write_text(TOY_CONFIG)
-
-
-def same_weights(first, second):
-    return all(np.array_equal(value, second.weights_.arrays[name]) for name, value in first.weights_.arrays.items())
 
 
 @pytest.mark.parametrize(
@@ -136,6 +132,30 @@ def test_a_training_resumes_exactly(utterances, tmp_path, monkeypatch, caplog, o
     assert resumed.fingerprint == whole.fingerprint
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_worker_processes_make_the_same_batches(utterances):
+    model = toy().clone(augmentation=vb.Augmentation())
+    alone = model.clone().fit(utterances)
+    with vb.using(jobs=4):
+        helped = model.fit(utterances)
+    np.testing.assert_allclose(helped.history_[:, 0], alone.history_[:, 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "trunk.name=rawnet2 features.preset=waveform pooling.name=gru",
+        "trunk.name=cells features.preset=spectrogram pooling.name=lstm-attention loss.name=softmax",
+        "trunk.name=repvgg-a0 pooling.name=graph loss.name=additive-margin",
+    ],
+)
+def test_parts_combine_by_name_on_the_small_config(cli, here, corpus, changes):
+    changes = f"{changes} trunk.width=4 training.epochs=1 training.epoch_crops=8 training.batch=8".split()
+    cli("train-neural small -o out", corpus / "eval", *(f"--set {change}" for change in changes))
+    cli("embed out/extractor.h5 -o vectors.h5", corpus / "eval/sim2-000")
+    assert vb.load("vectors.h5").vectors.shape == (6, 512)
+
+
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(cli, config, corpus, monkeypatch):
     with monkeypatch.context() as patch:
         break_at(patch, 7, lambda frames, classes: (frames * np.nan, classes))
@@ -190,7 +210,7 @@ def test_fine_tuning_keeps_the_architecture_and_the_known_speakers(cli, here, tr
     cli("train-neural large-margin --start base.h5 -o out --set training.epochs=0", corpus / "train")
     tuned = vb.load("out/extractor.h5")
     assert (tuned.loss.margin, tuned.training.crop_seconds, tuned.training.batch) == (0.5, 6, 16)
-    assert same_weights(trained, tuned)
+    assert tuned.weights_.fingerprint == trained.weights_.fingerprint
     assert np.array_equal(tuned.centers_, trained.centers_)
     assert vb.Settings.of_config("out/settings.toml").network().fingerprint == tuned.clone().fingerprint
     assert "must stay" in cli.fails("train-neural small --start base.h5 -o other", corpus / "train")
@@ -251,3 +271,11 @@ def test_a_gpu_trains_in_mixed_precision_and_embeds_as_the_cpu_does(few):
         vectors = model.transform(few).vectors
     assert model.history_[-1, 1] > 0.75
     close(vectors, model.transform(few).vectors, 5e-3)
+
+
+@pytest.mark.parametrize("path", sorted((FIXTURES / "networks-1").glob("*.h5")), ids=lambda path: path.stem)
+def test_stored_networks_give_the_vectors_that_they_gave(path, tmp_path):
+    """Weights are stored by torch's names, so a renamed layer would strand them."""
+    audio.write(tmp_path / "chirps.wav", chirps(16000), 16000)
+    vectors = vb.load(path).transform(vb.read_utterances(tmp_path / "chirps.wav")).vectors
+    close(vectors[0], np.load(path.with_name("results.npz"))[path.stem], 2e-3)

@@ -3,30 +3,22 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
-from networks import POOLINGS, TRUNKS, close, eager, inputs, randomized, toy
+from networks import PAIRS, POOLINGS, TRUNKS, close, eager, inputs, randomized, toy
 
 import voxbayes as vb
 
 onnx = pytest.importorskip("onnx")
 hub = pytest.importorskip("huggingface_hub")
-pytest.importorskip("onnxruntime")
+if not find_spec("onnxruntime"):  # the product imports it, with its telemetry off
+    pytest.skip("onnxruntime is not installed", allow_module_level=True)
 
 
-@pytest.mark.parametrize(
-    ("trunk", "pooling"),
-    [
-        ("se", "graph-mean-max"),
-        ("simam", "attentive-statistics"),
-        ("res2net", "graph-sum"),
-        ("repvgg", "statistics"),
-        ("rawnet2", "gru"),
-        ("cells", "lstm-attention"),
-    ],
-)
+@pytest.mark.parametrize(("trunk", "pooling"), PAIRS)
 def test_the_export_equals_the_original_at_any_length(tmp_path, trunk, pooling):
     model = randomized(toy(TRUNKS[trunk], POOLINGS[pooling]))
     vb.export(model, tmp_path / "model.onnx")

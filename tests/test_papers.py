@@ -54,9 +54,11 @@ def check_system(corpus):
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES.shipped if name not in ("ivector", "sre16")])
-def test_every_recipes_networks_are_valid(name):
-    design = Design.of(vb.Settings.of_recipe(name))
-    assert list(design.networks) == design.study.networks
+def test_every_recipes_networks_are_its_configs_also_from_a_copy(name, tmp_path):
+    (copy := tmp_path / "settings.toml").write_text(vb.Settings.of_recipe(name).to_toml())
+    design = Design.of(vb.Settings.of_recipe(copy))
+    expected = {config: vb.Settings.of_config(config).network().fingerprint for config in design.study.networks}
+    assert {config: network.fingerprint for config, network in design.networks.items()} == expected
 
 
 def test_dku(run, cli, corpus, unlabeled, monkeypatch):
@@ -133,13 +135,15 @@ def test_darts(run, corpus):
     assert rows["Top-1 %"][3] == f"{100 * right.mean():.1f}"
 
 
-def test_a_trained_network_is_shared_unless_it_heard_the_dev_speakers(run, corpus, utterances, unlabeled):
+def test_a_trained_network_is_shared_unless_it_heard_the_dev_speakers(run, cli, corpus, utterances, unlabeled):
     toy().fit(utterances).save("mine/extractor.h5")
     shared = "--set study.networks=mine/extractor.h5"
     assert "share the speakers" in run("neural", shared, status=2).stderr
     assert "Training" not in run("neural", shared, "--dev", unlabeled).stderr
     assert table()["System"] == ("mine", "+ calibration")
     check_system(corpus)
+    cli("run out/settings.toml -o again")
+    assert Path("again/scores.txt").read_text() == Path("out/scores.txt").read_text()
 
 
 def test_a_table_that_a_recipe_does_not_use_is_refused(run):

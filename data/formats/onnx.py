@@ -32,7 +32,7 @@ def read_model(path: PathLike) -> Node:
 
 def _download(name: str) -> Path:
     """OWNER/NAME/FILE, or OWNER/NAME if it holds one ONNX file. Once fetched, a model also opens offline."""
-    hub = import_extra("huggingface_hub", "onnx", "A model on Hugging Face")
+    hub = import_extra("huggingface_hub", "onnx", "no such file. Fetching a model of that name from Hugging Face")
     repository, pattern = "/".join(name.split("/")[:2]), "/".join(name.split("/")[2:]) or "**/*.onnx"
     try:
         folder = Path(hub.snapshot_download(repository, allow_patterns=pattern.removeprefix("**/")))

@@ -93,11 +93,16 @@ class Study:
         )
 
 
-def _system_scores(study: Study) -> dict[str, vb.Scores]:
+def _channel_copy(study: Study) -> Path:
     channel = study.work / "channel" / "libri-eval-channel.tsv"
     if not channel.exists():
         script = study.speech / "random_channel.py"
         subprocess.run([sys.executable, script, study.speech / "libri-eval.tsv", channel.parent], check=True)
+    return channel
+
+
+def _system_scores(study: Study) -> dict[str, vb.Scores]:
+    channel = _channel_copy(study)
     return {
         "libri-eval": study.run("libri", Path(study.audio("libri-eval")), study.speech / "libri-eval.trials").scores,
         "its random-channel copy": study.run("libri", channel, channel.with_suffix(".trials")).scores,
@@ -303,7 +308,50 @@ def sre16(study: Study) -> Rows:
         yield from [["Audio", *header]] * (title == "16 kHz") + [[title, *row] for row in rows]
 
 
-TABLES = {table.__name__: table for table in (system, seeds, backends, speakers, decisions, ladder, clustering, sre16)}
+def networks(study: Study) -> Rows:
+    """The config `small` against two untrained baselines, and fused with i-vectors at equal weight."""
+    channel = _channel_copy(study)
+    train, *tests = map(vb.read_utterances, (study.audio("libri-train"), study.audio("libri-eval"), channel))
+    keys = vb.read_trials(study.speech / "libri-eval.trials"), vb.read_trials(channel.with_suffix(".trials"))
+    small, features = (
+        vb.Settings.of_config("small").network(),
+        vb.Features.preset("16k", deltas=0, normalization="none"),
+    )
+
+    def moments(audio: vb.Utterances) -> vb.Embeddings:
+        frames = (features.transform(*audio.read(row)) for row in range(len(audio)))
+        return vb.Embeddings([np.r_[own.mean(axis=0), own.std(axis=0)] for own in frames], audio.facts)
+
+    def scored(embed: Any) -> list[vb.Scores]:
+        backend = vb.Backend().fit(embed(train))
+        return [backend.score(embed(test), key) for test, key in zip(tests, keys, strict=True)]
+
+    if not (path := study.work / "small" / "extractor.h5").exists():
+        small.fit(train).save(path)
+    systems = {
+        "`small`": scored(vb.load(path).transform),
+        "the same, untrained": scored(small.clone(training=small.training.clone(epochs=0)).fit(train).transform),
+        "MFCC means and deviations": scored(moments),
+        "i-vectors": scored(
+            study.run("libri", Path(study.audio("libri-eval")), study.speech / "libri-eval.trials").system.embed
+        ),
+    }
+    systems["`small` and i-vectors, fused"] = [
+        vb.Scores(ours.trials, ours.values / ours.values.std() + theirs.values / theirs.values.std())
+        for ours, theirs in zip(systems["`small`"], systems["i-vectors"], strict=True)
+    ]
+    results = {name: [measure(own, 1000) for own in scores] for name, scores in systems.items()}
+    yield ["Vectors", "Against", "libri-eval", "Change in EER", "Its random-channel copy", "Change in EER"]
+    for name, own in results.items():
+        other = "i-vectors" if "fused" in name else "`small`"
+        pairs = [(cell(a), gain(a, b) if name != other else "-") for a, b in zip(own, results[other], strict=True)]
+        yield [name, other if name != other else "-", *pairs[0], *pairs[1]]
+
+
+TABLES = {
+    table.__name__: table
+    for table in (system, seeds, backends, speakers, decisions, ladder, clustering, sre16, networks)
+}
 
 
 def main(

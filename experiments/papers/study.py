@@ -21,8 +21,11 @@ from voxbayes.experiments.datasets import Datasets, check_disjoint
 from voxbayes.experiments.settings import NETWORK_SECTIONS, Settings
 from voxbayes.experiments.stages import Stages, Stamped
 from voxbayes.frontend.neural.extractor import NeuralExtractor
+from voxbayes.frontend.neural.team import Team
 from voxbayes.system.loading import load_part
 from voxbayes.system.system import System
+
+_OWN_FILES = ("system", "scores", "search")  # a network is stored under its name
 
 
 @dataclass(eq=False)
@@ -75,7 +78,7 @@ class Design:
             name = path.parent.name if path.stem == "extractor" and path.parent.name else path.stem
             with about(source):
                 network = load_part(NeuralExtractor, path) if names_hdf5(path) else design.config(source).network()
-                design.networks[name if name not in design.networks else f"{name}-{number}"] = network
+                design.networks[f"{name}-{number}" if name in (*design.networks, *_OWN_FILES) else name] = network
                 if study.finetuning:
                     design.finetuning(network)
         return design
@@ -103,6 +106,7 @@ class Lab:
     population: str
 
     def __post_init__(self) -> None:
+        Team.find().require_alone("A recipe")
         for role, source in self.data.by_role().items():
             if type(source.value) is not Utterances:
                 raise InputError(f"a recipe with networks starts from audio, but the {role} data is not audio.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from voxbayes.backend.metrics.bootstrap import can_resample
 from voxbayes.backend.metrics.evaluation import evaluate
 from voxbayes.backend.metrics.results import Evaluation, aligned
-from voxbayes.data.formats.files import write_text
+from voxbayes.data.formats.files import check_output, write_text
 from voxbayes.data.formats.trial_lists import write_scores
 from voxbayes.data.scores import Scores
 
@@ -32,6 +32,11 @@ class Table:
     folder: Path
     rows: list[list[str]] = field(default_factory=lambda: [list(_HEADER)])
     results: dict[int, Evaluation] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for earlier in self.folder.glob("rows/[0-9][0-9].h5"):  # or those of a longer table would pass for this one's
+            check_output(earlier)
+            earlier.unlink()
 
     def add(self, name: str, scores: Scores, against: int | None = None, **more: str) -> int:
         """Returns the row's number. `more` are further columns, the same in every row."""

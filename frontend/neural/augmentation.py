@@ -10,6 +10,7 @@ from scipy import fft
 from voxbayes.data.utterances import Utterances
 from voxbayes.frontend.neural.bank import Bank
 from voxbayes.frontend.neural.settings import Augmentation
+from voxbayes.frontend.recordings import Skipped
 
 _SIMULATED = 200
 _NOISE_SECONDS = 3
@@ -26,10 +27,19 @@ class Chain:
     rooms: Bank
 
     @classmethod
-    def of(cls, settings: Augmentation, rate: int, noises: Utterances | None, rooms: Utterances | None) -> Self:
+    def of(
+        cls,
+        settings: Augmentation,
+        rate: int,
+        noises: Utterances | None,
+        rooms: Utterances | None,
+        skipped: Skipped | None = None,
+    ) -> Self:
         rng = np.random.default_rng(0)
         banks = (
-            Bank.read(files, label) if files else Bank.of([simulate(rate, rng) for _ in range(_SIMULATED)], rate)
+            Bank.read(files, label, None, skipped)
+            if files
+            else Bank.of([simulate(rate, rng) for _ in range(_SIMULATED)], rate)
             for files, label, simulate in ((noises, "Reading noises", _noise), (rooms, "Reading rooms", _room))
         )
         return cls(settings, rate, *banks)
@@ -39,6 +49,7 @@ class Chain:
         settings = self.settings
         tempo, reverb, noise, gain = rng.random(4) < (settings.tempo, settings.reverb, settings.noise, settings.gain)
         factor = _within(settings.tempo_range, rng) if tempo else 1
+        speed *= 1 + settings.speed_jitter * rng.uniform(-1, 1)
         samples = speech.crop(row, round(count * factor), self.rate / speed, rng)
         if tempo:
             samples = stretch(samples, count, round(self.rate * _TEMPO_HOP_SECONDS))

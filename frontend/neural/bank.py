@@ -85,4 +85,4 @@ class Bank:
             return samples
         import soxr
 
-        return soxr.resample(samples, own, rate)
+        return soxr.resample(samples, own, rate, "MQ")  # 16 bits, and twice as fast at odd ratios

@@ -20,8 +20,7 @@ from voxbayes.frontend.neural.settings import Augmentation, Loss, Pooling, Train
 from voxbayes.frontend.recordings import Skipped
 
 ARCHITECTURE = ("features", "trunk", "pooling")
-# Seconds in a batch, the share of it that may be padding, and the seconds that its length is a multiple of.
-_BATCHING = {"cpu": (8, 0.05, 0.16), "cuda": (240, 0.2, 0.64)}
+_BATCHING = {"cpu": (8, 0.05), "cuda": (240, 0.2)}  # the seconds in a batch, and the share that may be padding
 
 
 @dataclass
@@ -121,19 +120,18 @@ class NeuralExtractor(FrameExtractor):
         return exported(network, self.features.dim, describe_export(self.features, self.origin))
 
     def _embed_pieces(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
-        name = current().device.name
-        networks = vars(self).setdefault("_cached_networks", {})
-        network = networks.get(name) or self.network(folded=True)
-        from voxbayes.frontend.neural.network import placed, threads, torch_device
+        import_extra("torch", "neural", "A neural extractor")
+        from voxbayes.frontend.neural.network import for_inference, threads
 
-        networks[name] = placed(network, torch_device())
-        seconds, slack, step = _BATCHING[name]
+        name, networks = current().device.name, vars(self).setdefault("_cached_networks", {})
+        network = networks[name] = networks.get(name) or for_inference(self.network(folded=True))
+        seconds, slack = _BATCHING[name]
         per_second = self.features.rate if self.features.kind == "waveform" else 1000 / self.features.shift_ms
         runs = list(batches(pieces, round(seconds * per_second), slack))
 
         def embed(run: Sequence[np.ndarray]) -> np.ndarray:
             with threads(1):  # a batch to each core beats all cores on each batch
-                return network.embed(run, round(step * per_second))
+                return network.embed(run)
 
         with threads(1):
             return np.concatenate(parallel.run(embed, runs) if name == "cpu" else list(map(embed, runs)))

@@ -48,14 +48,16 @@ class Material:
         torch_device()  # all that can be refused at once is, before the audio is read
         Team.find().share(model.training.batch)
         _check_speakers(data)
-        extras = model.augmentation.sources()
+        noises, rooms = model.augmentation.sources()
         with using("cpu"):
-            chain = Chain.of(model.augmentation, model.features.rate, *extras)
+            chain = Chain.of(model.augmentation, model.features.rate, noises, rooms, skipped=skipped)
             speech = Bank.read(data, "Reading speech", model.features, skipped)
         _check_speakers(speech.utterances)
         warn_of_low_rates(speech.utterances.ids, speech.rates, model.features)
         speakers = speech.utterances.facts.categories("speaker")
-        return cls(model, speech, chain, speakers.levels, speakers.codes, (model.clone(), speech.utterances, *extras))
+        return cls(
+            model, speech, chain, speakers.levels, speakers.codes, (model.clone(), speech.utterances, noises, rooms)
+        )
 
     def crops(self, rows: np.ndarray | None = None) -> Crops:
         rows = np.arange(len(self.speech)) if rows is None else rows

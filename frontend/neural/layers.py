@@ -4,15 +4,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from voxbayes.compute.kernels.cpu import winograd
 from voxbayes.frontend.neural import padding
 
 
 class Conv(nn.Module):
     """A two-dimensional convolution that keeps the size, but for its stride, and batch normalisation."""
 
-    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1, *, affine: bool = True) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, size: int | tuple[int, int] = 3, stride: int = 1, *, affine: bool = True
+    ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+        height, width = size if isinstance(size, tuple) else (size, size)
+        self.conv = nn.Conv2d(inputs, outputs, size, stride, (height // 2, width // 2), bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs, affine=affine)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -22,6 +26,21 @@ class Conv(nn.Module):
         assert isinstance(self.norm, nn.BatchNorm2d)
         self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
         return self
+
+
+class Winograd(nn.Module):
+    """A folded 3×3 convolution of stride 1, for inference on a CPU."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        assert conv.bias is not None
+        self.filters, self.bias = winograd.transformed_filters(conv.weight.detach().numpy()), conv.bias.detach().numpy()
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = padding.fill(x).permute(0, 2, 3, 1).contiguous()
+        result = images.new_empty(*images.shape[:-1], len(self.bias))
+        winograd.convolve(images.numpy(), self.filters, self.bias, result.numpy())
+        return result.permute(0, 3, 1, 2)
 
 
 class SqueezeExcitation(nn.Module):
@@ -64,3 +83,16 @@ def fold(module: nn.Module) -> nn.Module:
     for name, child in module.named_children():
         setattr(module, name, fold(child))
     return module
+
+
+def tune_for_cpu(folded: nn.Module) -> None:
+    """Give each convolution its fastest kernel for inference on one thread."""
+    for module in list(folded.modules()):
+        if isinstance(module, nn.Conv1d | nn.Conv2d) and max(module.kernel_size) == 1:
+            # No effect on the result, but torch then takes oneDNN's kernel, which is twice as fast as its own.
+            module.dilation = (2,) * len(module.kernel_size)
+        for name, child in module.named_children():
+            if isinstance(child, Conv) and (child.conv.kernel_size, child.conv.stride) == ((3, 3), (1, 1)):
+                outputs, inputs, *_ = child.conv.weight.shape
+                if not (inputs % winograd.CHANNELS or outputs % winograd.CHANNELS):
+                    setattr(module, name, Winograd(child.conv))

@@ -1,7 +1,9 @@
 """A trunk, a pooling and an embedding layer, built from their settings."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,17 @@ from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.neural import padding
+from voxbayes.frontend.neural.layers import tune_for_cpu
 from voxbayes.frontend.neural.poolings import build_pooling
 from voxbayes.frontend.neural.settings import Mixing, Pooling, Trunk
 from voxbayes.frontend.neural.trunks.cells import cells
 from voxbayes.frontend.neural.trunks.rawnet import RawNet2
 from voxbayes.frontend.neural.trunks.repvgg import repvgg
 from voxbayes.frontend.neural.trunks.resnet import resnet
+
+# Feature maps are large and short-lived, and in small pages their faults take up to a third of the time.
+if Path("/sys/kernel/mm/transparent_hugepage").exists():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 class Network(nn.Module):
@@ -43,11 +50,11 @@ class Network(nn.Module):
         return self.embedding(self.standardize(pooled))
 
     @torch.inference_mode()
-    def embed(self, recordings: Sequence[np.ndarray], step: int = 1) -> np.ndarray:
-        """One batch, padded to a multiple of `step` frames or more, since each new shape costs new kernels."""
+    def embed(self, recordings: Sequence[np.ndarray]) -> np.ndarray:
+        """One batch, padded to one of 16 lengths an octave, since each new shape costs new kernels."""
         device = next(self.parameters()).device
         lengths = [len(frames) for frames in recordings]
-        step = -(-step // self.trunk.stride) * self.trunk.stride
+        step = self.trunk.stride << max(0, (max(lengths) // self.trunk.stride).bit_length() - 5)
         batch = np.zeros((len(lengths), -(-max(lengths) // step) * step, recordings[0].shape[1]), np.float32)
         for row, frames in zip(batch, recordings, strict=True):
             row[: len(frames)] = frames
@@ -69,6 +76,12 @@ def load_arrays(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
 def placed(module: nn.Module, device: torch.device) -> Any:
     """On the device, with the channels innermost, which convolutions on both CPUs and GPUs prefer."""
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def for_inference(folded: Network) -> Network:
+    if (device := torch_device()).type == "cpu":
+        tune_for_cpu(folded)
+    return placed(folded, device)
 
 
 def torch_device(index: int = 0) -> torch.device:

@@ -56,7 +56,6 @@ class Trunk(Model):
         super().__post_init__()
         owners = {
             "attention": (self.attention != "none", self.name.startswith("res"), "ResNet and Res2Net"),
-            "stem_stride": (self.stem_stride != 1, self.name != "cells", "the other trunks"),
             "frequency": (self.frequency, self.name != "rawnet2", "the other trunks"),
             "normal": (self.normal, self.name == "cells", "cells"),
             "reduction": (self.reduction, self.name == "cells", "cells"),
@@ -141,10 +140,12 @@ class Loss(Model):
 class Augmentation(Model):
     """Each of the `speeds` makes new speakers. Tempo, reverb, noise and gain follow, each with that probability.
 
+    `speed_jitter` moves each crop's speed by up to that fraction and keeps its speaker, as another day would.
     Without `noise_files` and `room_files` (lists or folders of audio), noises and rooms are simulated.
     """
 
     speeds: Sequence[Factor] = (0.9, 1.0, 1.1)
+    speed_jitter: Annotated[float, msgspec.Meta(ge=0, le=0.5)] = 0.0
     tempo: Fraction = 0.0
     reverb: Fraction = 0.3
     noise: Fraction = 0.3

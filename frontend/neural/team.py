@@ -16,9 +16,8 @@ class Team(NamedTuple):
 
     @classmethod
     def find(cls) -> "Team":
-        if "LOCAL_RANK" not in os.environ:
-            return cls(0, 1, 0, 1)
-        return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")))
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        return cls(*(int(os.environ[name]) for name in names)) if os.environ.keys() >= set(names) else cls(0, 1, 0, 1)
 
     @property
     def leads(self) -> bool:

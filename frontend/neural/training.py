@@ -1,6 +1,7 @@
 """The one training loop, for every network and for the architecture search."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
@@ -87,12 +89,12 @@ class Trainer:
         """A state is saved once the step after it has shown that it is good."""
         steps, per_epoch = range(len(self.history), len(self.crops)), self.crops.steps_per_epoch
         jobs = current().chosen_jobs or max(1, current().jobs // self.team.local_size)
-        workers = jobs if self.device.type == "cuda" else jobs // 2
+        workers = _workers(jobs, self.device)
         loaders = [_load(phase.crops, steps, workers, self.device) for phase in self.phases]
         saved, pending = time.monotonic(), None
         with (
             parallel.serial_blas(),
-            threads(jobs),
+            threads(max(1, jobs - workers)),
             self.team.joined(self.learner, self.device) as model,
             progress.task("Training", len(steps)) as advance,
         ):
@@ -124,8 +126,11 @@ class Trainer:
                 parameter.requires_grad_(True)
         done = (step + 1) / len(self.crops)
         phase.optimizer.zero_grad()
-        loss, accuracy = model(frames, classes, done)
-        loss.backward()
+        try:
+            loss, accuracy = model(frames, classes, done)
+            loss.backward()
+        except torch.OutOfMemoryError:
+            raise InputError("a batch does not fit the GPU's memory. Lower training.batch, or use more GPUs.") from None
         # The gradient is the whole team's, so all processes stop together.
         if not nn.utils.clip_grad_norm_(phase.parameters, _LONGEST_GRADIENT).isfinite():
             raise Diverged(f"the loss or its gradient turned NaN or infinite in step {step + 1:,}. {_REMEDY}")
@@ -164,16 +169,30 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
+def _workers(jobs: int, device: torch.device) -> int:
+    """Processes that make batches ahead. Only forked ones share the audio in memory, and only Linux forks safely.
+
+    With under four cores, pausing to make each batch is faster than sparing a core for that.
+    """
+    return 0 if sys.platform != "linux" else jobs if device.type == "cuda" else jobs // 4
+
+
 def _load(crops: Any, steps: range, workers: int, device: torch.device) -> Iterator[Any]:
-    pinned = device.type == "cuda"
-    own = torch.Generator()  # or the loader would draw from the global one
-    yield from DataLoader(crops, None, sampler=steps, num_workers=workers, pin_memory=pinned, generator=own)
+    yield from DataLoader(
+        crops,
+        batch_size=None,
+        sampler=steps,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or it would draw from the global one
+    )
 
 
 def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return bool(get_host_cpu_features().get("avx512bf16"))
 
 
 @contextmanager

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Config = Annotated[str, argument("CONFIG", "A shipped config, such as small, or a TOML file.")]
 
 
+def _settings(config: str, changes: list[str] | None, sections: tuple[str, ...]) -> Any:
+    return vb.Settings.of_config(config).overlaid(vb.Settings().override(changes or (), sections))
+
+
 @contextmanager
 def _training(folder: Path, outputs: list[str], skip_bad: bool) -> Iterator[tuple[Any, dict[str, str] | None]]:
     """The checkpoints stay, so that a run with other settings into the same folder loses no training."""
@@ -54,7 +58,7 @@ def train_neural(
     from voxbayes.system.loading import load_part
 
     earlier = start and load_part(vb.NeuralExtractor, start)
-    network = vb.Settings.of_config(config).override(changes or (), NETWORK_SECTIONS).network(earlier)
+    network = _settings(config, changes, NETWORK_SECTIONS).network(earlier)
     with _training(output, ["extractor.h5", "settings.toml"], skip_bad) as (work, skipped):
         network.fit(read.of_kind(vb.Utterances, audio), start=earlier, work=work, skipped=skipped)
         if Team.find().leads:
@@ -71,7 +75,7 @@ def search_cells(
     from voxbayes.experiments.cell_plots import save_search
     from voxbayes.experiments.settings import CONFIG_SECTIONS
 
-    settings = vb.Settings.of_config(config).override(changes or (), CONFIG_SECTIONS)
+    settings = _settings(config, changes, CONFIG_SECTIONS)
     network, search = settings.network(), settings.build(vb.Search, "search")
     with _training(output, ["search.h5", "genotype.toml", "cells.png"], skip_bad) as (work, skipped):
         search.fit(read.of_kind(vb.Utterances, audio), network, work=work, skipped=skipped).save(output / "search.h5")

@@ -103,10 +103,10 @@ class Cell(nn.Module):
 
 
 class Cells(nn.Module):
-    def __init__(self, normal: Wiring, reduction: Wiring, width: int, count: int) -> None:
+    def __init__(self, normal: Wiring, reduction: Wiring, width: int, count: int, stem_stride: int) -> None:
         super().__init__()
         half = -(-width // 2)
-        self.stem = nn.Sequential(Conv(1, half, 3, 2), nn.ReLU(True), Conv(half, width, 3, 2))
+        self.stem = nn.Sequential(Conv(1, half, 3, 2 * stem_stride), nn.ReLU(True), Conv(half, width, 3, 2))
         self.last_stem = nn.Sequential(nn.ReLU(), Conv(width, width, 3, 2))
         self.cells = nn.ModuleList()
         inputs, reduced = [width, width], True
@@ -136,7 +136,7 @@ def cells(trunk: Trunk, bins: int, mixing: Mixing | None = None) -> Trunk2d:
 
     alphas = [nn.Parameter(1e-3 * torch.randn(len(EDGES), len(OPERATIONS))) for _ in range(2 * bool(mixing))]
     normal, reduction = map(mixed, alphas) if mixing else map(fixed, trunk.genotype)
-    layers = Cells(normal, reduction, trunk.channels, sum(trunk.stages))
-    result = Trunk2d(layers, layers.channels, _STRIDE, bins, flatten=trunk.flattens)
+    layers = Cells(normal, reduction, trunk.channels, sum(trunk.stages), trunk.stem_stride)
+    result = Trunk2d(layers, layers.channels, _STRIDE * trunk.stem_stride, bins, flatten=trunk.flattens)
     result.alphas = nn.ParameterList(alphas)
     return result

@@ -1,4 +1,7 @@
-"""RawNet2: learned band-pass filters on the waveform, and residual blocks that rescale their feature maps."""
+"""RawNet2: learned band-pass filters on the waveform, and residual blocks that rescale their feature maps.
+
+The layers are two-dimensional, one row high, since only those run with the channels innermost.
+"""
 
 import numpy as np
 import torch
@@ -6,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from voxbayes.frontend.neural import padding
+from voxbayes.frontend.neural.layers import Conv
 from voxbayes.frontend.neural.settings import Trunk
 
 _TAPS = 251
@@ -30,46 +34,35 @@ class SincFilters(nn.Module):
         high = (low + (self.band.abs()[:, None] + _LEAST_KHZ) / self.nyquist).clamp(max=1)
         passed = high * torch.sinc(high * taps) - low * torch.sinc(low * taps)
         window = torch.hamming_window(_TAPS, periodic=False, device=taps.device)
-        return (passed * window / (high - low))[:, None]
+        return (passed * window / (high - low))[:, None, None]
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv1d(padding.fill(x), self.kernels(), None, self.stride, _TAPS // 2)
-
-    def folded(self) -> nn.Module:
-        conv = _Conv(1, len(self.low), _TAPS, self.stride, _TAPS // 2, bias=False)
-        conv.weight = nn.Parameter(self.kernels().detach())
-        return conv
-
-
-class _Conv(nn.Conv1d):
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(padding.fill(x))
+        kernels = self.kernels().to(memory_format=torch.channels_last)
+        return functional.conv2d(padding.fill(x), kernels, None, self.stride, (0, _TAPS // 2))
 
 
 def _pool(x: Tensor) -> Tensor:
-    return functional.max_pool1d(padding.fill(x, -torch.inf), _POOL, ceil_mode=True)
+    return functional.max_pool2d(padding.fill(x, -torch.inf), (1, _POOL), ceil_mode=True)
 
 
 def _activation(channels: int) -> nn.Module:
-    return nn.Sequential(nn.BatchNorm1d(channels), nn.LeakyReLU(_SLOPE, True))
+    return nn.Sequential(nn.BatchNorm2d(channels), nn.LeakyReLU(_SLOPE, True))
 
 
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, *, first: bool) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            nn.Identity() if first else _activation(inputs),
-            _Conv(inputs, outputs, 3, padding=1),
-            _activation(outputs),
-            _Conv(outputs, outputs, 3, padding=1),
+        self.start = nn.Sequential(
+            nn.Identity() if first else _activation(inputs), Conv(inputs, outputs, (1, 3)), nn.LeakyReLU(_SLOPE, True)
         )
-        self.shortcut = nn.Identity() if inputs == outputs else nn.Conv1d(inputs, outputs, 1)
-        self.gate = nn.Conv1d(outputs, outputs, 1)
+        self.end = nn.Conv2d(outputs, outputs, (1, 3), padding=(0, 1))
+        self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
+        self.gate = nn.Conv2d(outputs, outputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = _pool(self.body(x) + self.shortcut(x))
+        x = _pool(self.end(padding.fill(self.start(x))).add_(self.shortcut(x)))
         gate = self.gate(padding.mean(x)).sigmoid()
-        return x * gate + gate
+        return torch.addcmul(gate, x, gate)
 
 
 class RawNet2(nn.Module):
@@ -82,4 +75,4 @@ class RawNet2(nn.Module):
         self.layers = nn.Sequential(_activation(trunk.channels), *blocks, _activation(self.dim))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(_pool(self.filters(x).abs()))
+        return self.layers(_pool(self.filters(x[:, None]).abs()))[:, :, 0]
