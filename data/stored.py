@@ -1,5 +1,6 @@
 """What records and models share: they convert to and from a tree, and so can be saved and loaded."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import voxbayes
@@ -51,3 +52,17 @@ class Stored:
 
         with about(path):
             return cls.from_node(read_node(path))
+
+
+@dataclass
+class Weights(Stored):
+    """A network's arrays, by name."""
+
+    arrays: dict[str, Any]
+
+    def to_node(self) -> Node:
+        return Node(type(self).__name__, arrays=self.arrays)
+
+    @classmethod
+    def _build(cls, node: Node) -> Self:
+        return cls(node.arrays)

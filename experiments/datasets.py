@@ -164,9 +164,8 @@ def read_trial_set(
         if trials.target is not None:
             check_both_classes(trials.target)
             trials.check_unique("the key")
-        stand_ins = Embeddings(
-            np.ones((len(data.value), 1)), data.value.facts.without(*LOCATION)
-        )  # finds absent ids now
+        # Finds absent ids now.
+        stand_ins = Embeddings(np.ones((len(data.value), 1)), data.value.facts.without(*LOCATION))
         models = gather(stand_ins, trials.enroll, enrollment)
         segments = gather(stand_ins, trials.test, sided=trials.sided)
         return TrialSet(data, replace(trials, enroll=models.facts, test=segments.facts), enrollment)

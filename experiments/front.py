@@ -69,9 +69,8 @@ def make_vectors(settings: Settings, data: Datasets, stages: Stages) -> Vectors:
         rest = Stamped(train.value.take(~held), stamp(train, "pilot"))
         final = min(_FINAL_ITERATIONS, -(-model.iterations // 2))
         extractor = front.train("pilot", model.clone(iterations=max(1, model.iterations - final)), [rest, *others])
-        pilot = Pilot(
-            front.embed("pilot", Stamped(copy(extractor.value), extractor.stamp), train), held
-        )  # a copy, to free its caches
+        # A copy, to free its caches.
+        pilot = Pilot(front.embed("pilot", Stamped(copy(extractor.value), extractor.stamp), train), held)
         extractor = front.train("extractor", model.clone(iterations=final), parts, extractor)
     vectors = {role: front.embed(role, extractor, source) for role, source in sets.items()}
     return Vectors(**vectors, extractor=extractor.value, pilot=pilot)

@@ -17,10 +17,9 @@ from voxbayes.backend.transforms.length import unit_rows
 from voxbayes.compute import parallel
 from voxbayes.compute.em import Checkpoint
 from voxbayes.data.embeddings import Embeddings, as_embeddings
-from voxbayes.data.formats.tree import Node
 from voxbayes.data.model import Count, Fraction, Natural, NonNegative, Positive
 from voxbayes.data.record import Record
-from voxbayes.data.stored import Stored
+from voxbayes.data.stored import Weights
 from voxbayes.data.trials import Trials
 from voxbayes.data.work import Work
 from voxbayes.errors import InputError, about, import_extra
@@ -31,24 +30,14 @@ log = logging.getLogger(__name__)
 _HELD_OUT_PARTS = 5
 
 
-@dataclass
-class Encoder(Stored):
+class Encoder(Weights):
     """The clean encoder in NumPy. Layer k has the arrays `weightk`, `biask` and `slopek`."""
 
-    layers: dict[str, np.ndarray]
-
     def apply(self, h: np.ndarray) -> np.ndarray:
-        for k in range(len(self.layers) // 3):
-            h = h @ self.layers[f"weight{k}"] + self.layers[f"bias{k}"]
-            h = np.maximum(h, 0) + self.layers[f"slope{k}"] * np.minimum(h, 0)
+        for k in range(len(self.arrays) // 3):
+            h = h @ self.arrays[f"weight{k}"] + self.arrays[f"bias{k}"]
+            h = np.maximum(h, 0) + self.arrays[f"slope{k}"] * np.minimum(h, 0)
         return h
-
-    def to_node(self) -> Node:
-        return Node("Encoder", arrays=self.layers)
-
-    @classmethod
-    def _build(cls, node: Node) -> Self:
-        return cls(node.arrays)
 
 
 @dataclass(eq=False)

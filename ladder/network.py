@@ -82,9 +82,8 @@ class LadderNetwork(nn.Module):
         *_, hidden, top = self.encode(x, self.noise)
         offsets = hidden.h - self.centers[speakers]
         with torch.no_grad():
-            members = functional.one_hot(speakers, len(self.centers)).T.to(
-                x.dtype
-            )  # a product, unlike a scatter, repeats on a GPU
+            # A product, unlike a scatter, repeats on a GPU.
+            members = functional.one_hot(speakers, len(self.centers)).T.to(x.dtype)
             self.centers += _CENTER_RATE * (members @ offsets) / (1 + members.sum(dim=1, keepdim=True))
         return functional.cross_entropy(top.h, speakers), offsets.square().mean()
 

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from helpers import FIXTURES
 
 import voxbayes as vb
 from voxbayes.data.work import Work
@@ -75,3 +76,13 @@ def test_the_command_line_takes_a_scheduler_and_reports_bad_recordings(client, c
     assert "gone.wav: no such file" in cli.fails(
         "embed extractor.h5 gone.wav -o emb.h5 --scheduler", client.scheduler.address
     )
+
+
+def test_a_cluster_embeds_with_a_network(client, utterances):
+    pytest.importorskip("torch")
+    network = vb.load(FIXTURES / "networks-1" / "se.h5")
+    expected = network.transform(utterances)
+    with vb.using(scheduler=client):
+        found = network.transform(utterances)
+    assert found.extractor == expected.extractor
+    np.testing.assert_allclose(found.vectors, expected.vectors, atol=1e-5)

@@ -86,6 +86,14 @@ def test_another_tools_model_gets_wespeakers_filterbanks(cli, here, corpus):
     assert vb.load("others.h5").extractor != vb.load("vectors.h5").extractor == vb.load("same.h5").fingerprint
 
 
+def test_a_pretrained_model_becomes_a_calibrated_system(cli, here, corpus):
+    foreign("model.onnx")
+    cli("embed model.onnx -o vectors.h5", corpus / "train/list.tsv")
+    cli("run ivector -o out --train vectors.h5")
+    cli("convert model.onnx out/system.h5 -o system.h5")
+    assert "Likelihood ratio" in cli("verify system.h5", *sorted((corpus / "eval/sim2-000/0").iterdir())).stdout
+
+
 def test_models_that_are_not_speaker_models_are_refused(cli, here):
     Path("text.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     foreign("flat.onnx", ("T", 80), (0,))

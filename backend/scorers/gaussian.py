@@ -76,9 +76,8 @@ class GaussianScorer(BilinearScorer):
 
         def block(rows: slice) -> np.ndarray:
             sums = side.vectors[rows]
-            factor = np.ones(
-                (len(sums), len(psi) + 2), np.float32
-            )  # [√joint·f, own terms, 1] · [√joint·f, 1, own terms]
+            # [√joint·f, own terms, 1] · [√joint·f, 1, own terms]
+            factor = np.ones((len(sums), len(psi) + 2), np.float32)
             np.multiply(sums, scale, out=factor[:, :-2])
             factor[:, -1 - left] = (sums * sums) @ quadratic + constant
             return factor

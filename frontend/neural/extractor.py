@@ -9,8 +9,7 @@ import numpy as np
 from voxbayes.compute import parallel
 from voxbayes.compute.resources import current
 from voxbayes.data.embeddings import Embeddings
-from voxbayes.data.formats.tree import Node
-from voxbayes.data.stored import Stored
+from voxbayes.data.stored import Weights
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work
 from voxbayes.errors import InputError, import_extra
@@ -21,18 +20,6 @@ from voxbayes.frontend.recordings import Skipped
 
 ARCHITECTURE = ("features", "trunk", "pooling")
 _BATCHING = {"cpu": (8, 0.05), "cuda": (240, 0.2)}  # the seconds in a batch, and the share that may be padding
-
-
-@dataclass
-class Weights(Stored):
-    arrays: dict[str, np.ndarray]
-
-    def to_node(self) -> Node:
-        return Node("Weights", arrays=self.arrays)
-
-    @classmethod
-    def _build(cls, node: Node) -> Self:
-        return cls(node.arrays)
 
 
 @dataclass(eq=False)

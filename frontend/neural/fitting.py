@@ -10,6 +10,7 @@ import torch
 from voxbayes.compute.resources import using
 from voxbayes.data.facts import NO_SPEAKER
 from voxbayes.data.ids import exact_rows
+from voxbayes.data.stored import Weights
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work
 from voxbayes.errors import InputError
@@ -17,7 +18,7 @@ from voxbayes.frontend.neural.augmentation import Chain
 from voxbayes.frontend.neural.bank import Bank
 from voxbayes.frontend.neural.crops import Crops
 from voxbayes.frontend.neural.embedding import check_audio
-from voxbayes.frontend.neural.extractor import NeuralExtractor, Weights
+from voxbayes.frontend.neural.extractor import NeuralExtractor
 from voxbayes.frontend.neural.losses import Classifier
 from voxbayes.frontend.neural.network import Network, load_arrays, torch_device
 from voxbayes.frontend.neural.settings import Mixing

@@ -23,9 +23,8 @@ def expand(frames: np.ndarray, origin: np.ndarray, full: bool) -> np.ndarray:
             squares[i] = x[i] * x[i]
         for i in range(size if full else 0):
             row, scale = squares[i * (i + 1) // 2 :], x[i]
-            for j in range(
-                min((i + 16) // 16 * 16, size, len(row))
-            ):  # whole vectors; the next row overwrites the excess
+            # Whole vectors; the next row overwrites the excess.
+            for j in range(min((i + 16) // 16 * 16, size, len(row))):
                 row[j] = scale * x[j]
     return rows
 
@@ -57,9 +56,8 @@ def _near_best(logits: np.ndarray, beam: float, peaks: np.ndarray, found: np.nda
 @kernel
 def _keep_best(logits: np.ndarray, found: np.ndarray, count: int, most: int) -> None:
     """Move the `most` best of the found positions to the front."""
-    for k in range(
-        min(most, count - most)
-    ):  # picks the best to the front, or the worst to the back: whichever are fewer
+    # Picks the best to the front, or the worst to the back: whichever are fewer.
+    for k in range(min(most, count - most)):
         sign, (start, stop) = (1, (k, count)) if 2 * most <= count else (-1, (0, count - k))
         pick = start
         for other in range(start + 1, stop):
