@@ -50,7 +50,7 @@ class Shelf:
 
 def overlaid(base: Tables, changes: Tables) -> Tables:
     """Key by key, except that a preset of features starts that table afresh."""
-    fresh = {"features": {}} if "preset" in changes.get("features", {}) else {}
+    fresh: Tables = {"features": {}} if "preset" in changes.get("features", {}) else {}
     return base | {name: (base | fresh).get(name, {}) | table for name, table in changes.items()}
 
 
