@@ -9,9 +9,9 @@ from scipy.special import expit, softmax
 
 import voxbayes as vb
 from voxbayes.experiments.settings import CONFIGS
-from voxbayes.frontend.neural.layers import SimAM, Winograd
+from voxbayes.frontend.neural.layers import Conv, SimAM, Winograd
 from voxbayes.frontend.neural.losses import Classifier
-from voxbayes.frontend.neural.network import for_inference
+from voxbayes.frontend.neural.network import for_inference, placed, threads
 from voxbayes.frontend.neural.poolings import GraphAttention, Moments
 from voxbayes.frontend.neural.trunks.rawnet import SincFilters
 from voxbayes.frontend.neural.trunks.resnet import Multiscale
@@ -157,6 +157,16 @@ def test_a_network_that_is_wide_enough_for_it_gives_the_same_vectors(trunk):
     fast, recordings = for_inference(model.network(folded=True)), inputs(model, 1.31, 0.1, 0.64)
     assert any(isinstance(module, Winograd) for module in fast.modules())
     close(fast.embed(recordings), [eager(model.network(), frames) for frames in recordings], 3e-5)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_narrow_strided_shortcut_has_the_right_gradient(count):
+    """Given the stride itself, oneDNN writes past its workspace here."""
+    layer = placed(Conv(4, 8, 1, 2), torch.device("cpu")).eval()
+    x = np.random.default_rng(0).standard_normal((16, 4, 12, 24), np.float32)
+    with threads(count):
+        layer(torch.tensor(x).to(memory_format=torch.channels_last)).sum().backward()
+    close(layer.conv.weight.grad.numpy()[:, :, 0, 0], [x[..., ::2, ::2].sum(axis=(0, 2, 3))] * 8)
 
 
 def test_every_operation_of_a_cell_ignores_padding():

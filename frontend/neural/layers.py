@@ -16,10 +16,14 @@ class Conv(nn.Module):
     ) -> None:
         super().__init__()
         height, width = size if isinstance(size, tuple) else (size, size)
-        self.conv = nn.Conv2d(inputs, outputs, size, stride, (height // 2, width // 2), bias=False)
+        # A 1×1 kernel skips its inputs by slicing: with a stride and few channels, oneDNN's gradient corrupts memory.
+        self.skip = stride if size == 1 else 1
+        self.conv = nn.Conv2d(inputs, outputs, size, stride // self.skip, (height // 2, width // 2), bias=False)
         self.norm: nn.Module = nn.BatchNorm2d(outputs, affine=affine)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.skip > 1:
+            x = x[..., :: self.skip, :: self.skip]
         return self.norm(self.conv(padding.fill(x) if self.conv.kernel_size[-1] > 1 else x))
 
     def folded(self) -> "Conv":

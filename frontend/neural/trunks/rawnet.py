@@ -33,7 +33,7 @@ class SincFilters(nn.Module):
         low = (self.low.abs() + _LEAST_KHZ).clamp(max=self.nyquist - _LEAST_KHZ)[:, None] / self.nyquist
         high = (low + (self.band.abs()[:, None] + _LEAST_KHZ) / self.nyquist).clamp(max=1)
         passed = high * torch.sinc(high * taps) - low * torch.sinc(low * taps)
-        window = torch.hamming_window(_TAPS, periodic=False, device=taps.device)
+        window = 0.54 + 0.46 * torch.cos(torch.pi * taps / (_TAPS // 2))  # Hamming's
         return (passed * window / (high - low))[:, None, None]
 
     def forward(self, x: Tensor) -> Tensor:
