@@ -36,10 +36,10 @@ class Shelf:
                 own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             except (tomllib.TOMLDecodeError, UnicodeError) as error:
                 raise InputError(f"is not valid TOML in UTF-8 ({error}).") from None
-            base = own.pop("base", None)
-            tables = (
-                self.read(anchored(path.parent, "", "base", str(base)), [*followers, path.resolve()]) if base else {}
-            )
+            tables: Tables = {}
+            if "base" in own:
+                base = anchored(path.parent, "", "base", str(own.pop("base")))
+                tables = self.read(base, [*followers, path.resolve()])
             for section, table in own.items():
                 check_choice("table", section, self.sections)
                 if not isinstance(table, dict):

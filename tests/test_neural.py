@@ -228,6 +228,7 @@ def test_fine_tuning_keeps_the_architecture_and_the_known_speakers(cli, here, tr
         ("[training]\nrate = nan", r"\[training\]: rate = nan"),
         ("[poling]", r"bad.toml: unknown table 'poling'.*features, trunk, pooling"),
         ('base = "smal"', r"unknown config 'smal'. Did you mean 'small'"),
+        ('base = ""', r"unknown config ''"),
         ('base = "bad.toml"', r"is its own base"),
         ('[trunk]\nname = "rawnet2"', r'features.preset = "waveform"'),
         ('[trunk]\nname = "repvgg-a0"\nattention = "se"', r"attention is a setting of ResNet"),
