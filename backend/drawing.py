@@ -3,7 +3,7 @@
 import numpy as np
 
 from voxbayes.data.facts import NO_SPEAKER, Facts
-from voxbayes.data.ids import categorize
+from voxbayes.data.ids import categorize, ranks_within
 from voxbayes.data.trials import Trials
 from voxbayes.data.utterances import LOCATION
 from voxbayes.errors import InputError
@@ -22,12 +22,15 @@ def occasions(facts: Facts) -> tuple[np.ndarray, bool]:
     return np.arange(len(facts)), False
 
 
+def occasion_counts(speakers: np.ndarray, occasion: np.ndarray) -> np.ndarray:
+    """How many occasions each speaker has, from the codes of each recording."""
+    return np.bincount(speakers[np.unique(occasion, return_index=True)[1]])
+
+
 def testable_speakers(facts: Facts) -> np.ndarray:
     """The codes of the speakers that give target trials."""
     speakers, names = facts.categories("speaker")
-    return np.flatnonzero(
-        (np.bincount(speakers[np.unique(occasions(facts)[0], return_index=True)[1]]) > 1) & (names != NO_SPEAKER)
-    )
+    return np.flatnonzero((occasion_counts(speakers, occasions(facts)[0]) > 1) & (names != NO_SPEAKER))
 
 
 def caveats(facts: Facts) -> list[str]:
@@ -95,13 +98,6 @@ def _balanced(pairs: np.ndarray, durations: np.ndarray, count: int) -> np.ndarra
     cells, names = categorize(bands[0] * _DURATION_BANDS + bands[1])
     share = max(1, min(count // len(names), int(np.quantile(np.bincount(cells), 0.25))))
     return pairs[:, ranks_within(cells) < share]
-
-
-def ranks_within(group: np.ndarray) -> np.ndarray:
-    """Each row's place among the rows of its group."""
-    sizes, ranks = np.bincount(group), np.empty(len(group), np.intp)
-    ranks[np.argsort(group, kind="stable")] = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return ranks
 
 
 def speaker_folds(facts: Facts, folds: int, seed: int = 0) -> np.ndarray:

@@ -95,3 +95,10 @@ def locate(wanted: np.ndarray, available: np.ndarray, *, sided: bool = False) ->
 def exact_rows(wanted: np.ndarray, available: np.ndarray) -> np.ndarray:
     found = pc.index_in(pa.array(wanted, pa.string()), value_set=pa.array(available, pa.string()))
     return found.fill_null(-1).to_numpy().astype(np.intp)
+
+
+def ranks_within(group: np.ndarray) -> np.ndarray:
+    """Each row's place among the rows of its group."""
+    sizes, ranks = np.bincount(group), np.empty(len(group), np.intp)
+    ranks[np.argsort(group, kind="stable")] = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks

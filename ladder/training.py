@@ -11,6 +11,7 @@ from voxbayes.compute import parallel, progress
 from voxbayes.compute.em import Checkpoint
 from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
+from voxbayes.frontend.neural.scopes import seeded, threads
 from voxbayes.ladder.network import LadderNetwork
 
 if TYPE_CHECKING:
@@ -83,14 +84,8 @@ def fold(network: LadderNetwork, x: torch.Tensor) -> Arrays:
 @contextmanager
 def _seeded(seed: int, epoch: int) -> Iterator[None]:
     """Each epoch has its own stream, so a resumed run needs none saved. One thread is the fastest at these sizes."""
-    threads = torch.get_num_threads()
-    with torch.random.fork_rng([torch.cuda.current_device()] if current().device.name == "cuda" else []):
-        torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    with seeded(seed, epoch), threads(1):
+        yield
 
 
 def _state(network: LadderNetwork, optimizer: torch.optim.Optimizer, best: Arrays, errors: list[float]) -> Arrays:

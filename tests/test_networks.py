@@ -11,8 +11,9 @@ import voxbayes as vb
 from voxbayes.experiments.settings import CONFIGS
 from voxbayes.frontend.neural.layers import Conv, SimAM, Winograd
 from voxbayes.frontend.neural.losses import Classifier
-from voxbayes.frontend.neural.network import for_inference, placed, threads
+from voxbayes.frontend.neural.network import for_inference, placed
 from voxbayes.frontend.neural.poolings import GraphAttention, Moments
+from voxbayes.frontend.neural.scopes import threads
 from voxbayes.frontend.neural.trunks.rawnet import SincFilters
 from voxbayes.frontend.neural.trunks.resnet import Multiscale
 

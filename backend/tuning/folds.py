@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxbayes.backend.drawing import draw_trials, ranks_within, speaker_folds, testable_speakers
+from voxbayes.backend.drawing import draw_trials, speaker_folds, testable_speakers
 from voxbayes.backend.sets import speaker_codes
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
+from voxbayes.data.ids import ranks_within
 from voxbayes.data.scores import Scores
 from voxbayes.data.trials import Enrollment, Trials
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from voxbayes.backend.drawing import occasions
+from voxbayes.backend.drawing import occasion_counts, occasions
 from voxbayes.backend.metrics.bootstrap import LEAST_SPEAKERS, Resampled
 from voxbayes.data.facts import Facts
 from voxbayes.data.scores import Scores
@@ -60,7 +60,7 @@ def run(lab: Lab, table: Table) -> tuple[System, Scores]:
 def _identification_set(facts: Facts) -> np.ndarray:
     """One session (or recording) of each speaker who has three or more; if nobody has, of those who have two."""
     speakers, (sessions, _) = facts.categories("speaker").codes, occasions(facts)
-    counts = np.bincount(speakers[np.unique(sessions, return_index=True)[1]])
+    counts = occasion_counts(speakers, sessions)
     if counts.max() < 2:
         raise InputError("identification needs training speakers with two recordings or more.")
     last = np.zeros(len(counts), sessions.dtype)

@@ -8,6 +8,7 @@ from voxbayes.data.scores import Scores
 from voxbayes.data.work import stamp
 from voxbayes.errors import InputError
 from voxbayes.experiments.front import together
+from voxbayes.experiments.papers.challenge import calibrate_and_fuse
 from voxbayes.experiments.papers.study import Lab, Member, Network
 from voxbayes.experiments.papers.table import Table
 from voxbayes.experiments.stages import Stamped
@@ -19,23 +20,15 @@ def run(lab: Lab, table: Table) -> tuple[System, Scores]:
     """The first network also has the rows that compare losses and fine-tuning data."""
     if lab.data.unlabeled is None:
         raise InputError("this recipe adapts to unlabelled audio. Give it with --unlabeled.")
-    lab.design.settings.build(PseudoLabeler, "pseudo")
-    members, first = list[Member](), None
-    for name in lab.design.networks:
-        member, row = _adapt(lab, table, lab.pretrained(name), ablate=not members)
-        outcome = lab.calibrated([member])
-        row = table.add("+++ QMF", outcome[1], row)
-        members, first = [*members, member], first or row
-    if len(members) > 1:
-        outcome = lab.calibrated(members)
-        table.add("Fusion", outcome[1], first)
-    return outcome
+    labeler = lab.design.settings.build(PseudoLabeler, "pseudo")
+    networks = map(lab.pretrained, lab.design.networks)
+    adapted = (_adapt(lab, table, network, labeler, ablate=k == 0) for k, network in enumerate(networks))
+    return calibrate_and_fuse(lab, table, adapted)
 
 
-def _adapt(lab: Lab, table: Table, network: Network, *, ablate: bool) -> tuple[Member, int]:
+def _adapt(lab: Lab, table: Table, network: Network, labeler: PseudoLabeler, *, ablate: bool) -> tuple[Member, int]:
     source, target = lab.embed(network, "train"), lab.embed(network, "unlabeled")
     row = unadapted = table.add(network.name, lab.member(network, source.value).scores())
-    labeler = lab.design.settings.build(PseudoLabeler, "pseudo")
     labels = lab.stages.run(
         f"{network.name}.labels",
         Facts,

@@ -117,11 +117,11 @@ class Lab:
                 heard = Facts(network.speakers_, speaker=network.speakers_)
                 check_disjoint(f"training data of {name}", heard, role, self.data.by_role()[role].value.facts)
 
-    def pretrained(self, name: str, audio: Stamped[Any] | None = None) -> Network:
+    def pretrained(self, name: str) -> Network:
         model = self.design.networks[name]
         if hasattr(model, "weights_"):
             return Network(name, Stamped(model, model.origin))
-        return self.train(name, model, audio or self.data.train)
+        return self.train(name, model, self.data.train)
 
     def train(self, name: str, model: NeuralExtractor, audio: Stamped[Any], start: Network | None = None) -> Network:
         earlier = start.extractor if start else None

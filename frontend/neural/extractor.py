@@ -108,7 +108,8 @@ class NeuralExtractor(FrameExtractor):
 
     def _embed_pieces(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
         import_extra("torch", "neural", "A neural extractor")
-        from voxbayes.frontend.neural.network import for_inference, threads
+        from voxbayes.frontend.neural.network import for_inference
+        from voxbayes.frontend.neural.scopes import threads
 
         name, networks = current().device.name, vars(self).setdefault("_cached_networks", {})
         network = networks[name] = networks.get(name) or for_inference(self.network(folded=True))

@@ -21,9 +21,10 @@ from voxbayes.frontend.neural.embedding import check_audio
 from voxbayes.frontend.neural.extractor import NeuralExtractor
 from voxbayes.frontend.neural.losses import Classifier
 from voxbayes.frontend.neural.network import Network, load_arrays, torch_device
+from voxbayes.frontend.neural.scopes import seeded
 from voxbayes.frontend.neural.settings import Mixing
 from voxbayes.frontend.neural.team import Team
-from voxbayes.frontend.neural.training import Arrays, Diverged, Learner, Phase, Trainer, seeded, under
+from voxbayes.frontend.neural.training import Arrays, Diverged, Learner, Phase, Trainer, under
 from voxbayes.frontend.recordings import Skipped, warn_of_low_rates
 
 log = logging.getLogger(__name__)

@@ -1,8 +1,7 @@
 """A trunk, a pooling and an embedding layer, built from their settings."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,13 +89,3 @@ def torch_device(index: int = 0) -> torch.device:
     if not torch.cuda.is_available():
         raise InputError("this build of torch finds no GPU. Install its CUDA build, or use the cpu device.")
     return torch.device("cuda", index)
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from voxbayes.data.ids import ranks_within
 from voxbayes.data.model import Count, Model, NonNegative, Positive
 from voxbayes.data.utterances import Utterances
 from voxbayes.data.work import Work
@@ -96,7 +97,7 @@ def _halves(speakers: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Every second recording of each speaker is held out, so that the classifier knows all who are."""
     rows = np.random.default_rng(seed).permutation(len(speakers))
     rows = rows[np.argsort(speakers[rows], kind="stable")]
-    held = (np.arange(len(rows)) - np.searchsorted(speakers[rows], speakers[rows])) % 2 == 1
+    held = ranks_within(speakers[rows]) % 2 == 1
     if not held.any():
         raise InputError("a search holds out half of each speaker's recordings, but no speaker has two.")
     return rows[~held], rows[held]

@@ -4,7 +4,6 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,8 @@ from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
 from voxbayes.frontend.neural.crops import Crops
 from voxbayes.frontend.neural.losses import Classifier
-from voxbayes.frontend.neural.network import Network, arrays_of, load_arrays, placed, threads, torch_device
+from voxbayes.frontend.neural.network import Network, arrays_of, load_arrays, placed, torch_device
+from voxbayes.frontend.neural.scopes import seeded, threads
 from voxbayes.frontend.neural.team import Team
 
 log = logging.getLogger(__name__)
@@ -193,11 +193,3 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(get_host_cpu_features().get("avx512bf16"))
-
-
-@contextmanager
-def seeded(seed: int, stream: int) -> Iterator[None]:
-    """Torch's random numbers from this seed and stream, leaving the caller's as they were."""
-    with torch.random.fork_rng([torch.cuda.current_device()] if current().device.name == "cuda" else []):
-        torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
-        yield

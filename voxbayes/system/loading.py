@@ -10,7 +10,6 @@ from voxbayes.data.formats.reader import Reader
 from voxbayes.data.stored import Stored
 from voxbayes.errors import InputError
 from voxbayes.frontend.extractor import Extractor
-from voxbayes.frontend.neural.embedding import FrameExtractor
 
 Part = TypeVar("Part", bound=Stored)
 
@@ -29,6 +28,8 @@ def load_scorer(path: PathLike) -> Any:
 
 def load_system(path: PathLike) -> Any:
     """A system; or a network alone, which then gives the plain cosine of its vectors."""
+    from voxbayes.frontend.neural.embedding import FrameExtractor  # `score` has no use for the front end
+
     if isinstance(found := Stored.load(file_or_hub(path)), FrameExtractor):
         return vb.assemble([found, vb.Cosine()])
     return _part(vb.System, found, path)
