@@ -115,6 +115,20 @@ def test_the_forensic_guide(cli, here, case):
     assert "Tippett" in (here / "validation.html").read_text(encoding="utf-8")
 
 
+def test_the_lists_pages_examples_are_read(here):
+    for name, text in zip(
+        ("audio", "turns.rttm", "key", "enroll", "labels"),
+        re.findall(r"```text\n(.*?)```", page("lists.md"), re.DOTALL),
+        strict=True,
+    ):
+        Path(name).write_text(text)
+    assert list(vb.read_utterances("audio").facts["session"]) == ["monday", "friday", "monday"]
+    assert vb.read_turns("turns.rttm").end == pytest.approx([0.52 + 3.70])
+    assert list(vb.read_trials("key").labels) == [True, False]
+    assert list(vb.read_enrollment("enroll").segments) == ["ann-1", "ann-2", "bob-1"]
+    assert list(vb.read_labels("labels")["gender"]) == ["f", "m"]
+
+
 def test_the_python_page(case, capsys):
     pytest.importorskip("torch")
     exec(blocks("python.md", "python"), {})
