@@ -18,11 +18,16 @@ _FILE_SUFFIXES = (".toml", ".h5", ".onnx", ".pt", ".pth", ".bin", ".ckpt")
 
 @dataclass(frozen=True)
 class Catalog:
-    """The shipped files of one kind, and the tables that a file of that kind may hold."""
+    """The shipped files of one kind, and the tables that a file of that kind may hold.
+
+    Up to 0.2.0, the settings.toml of a run also listed keys that did not act. Such a file has no heading, and has all
+    the SECTION.KEYs in `always_recorded`. No user wrote its keys, so it counts as a shipped file does.
+    """
 
     noun: str
     package: str
     sections: Collection[str]
+    always_recorded: frozenset[str]
 
     @property
     def shipped(self) -> dict[str, Path]:
@@ -37,7 +42,8 @@ class Catalog:
             if path.resolve() in followers:
                 raise InputError("is its own base.")
             try:
-                own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+                text = path.read_text(encoding="utf-8-sig")
+                own = tomllib.loads(text)
             except (tomllib.TOMLDecodeError, UnicodeError) as error:
                 raise InputError(f"is not valid TOML in UTF-8 ({error}).") from None
             tables: Tables = {}
@@ -50,7 +56,8 @@ class Catalog:
                     raise InputError(f"{section} must be a table: [{section}]")
                 own[section] = {key: anchored(path.parent, section, key, value) for key, value in table.items()}
             written = frozenset(f"{section}.{key}" for section, table in own.items() for key in table)
-            return overlaid(tables, own), frozenset() if shipped else written
+            is_early_record = text.startswith("[") and written >= self.always_recorded
+            return overlaid(tables, own), frozenset() if shipped or is_early_record else written
 
 
 def overlaid(base: Tables, changes: Tables) -> Tables:

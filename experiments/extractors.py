@@ -166,14 +166,6 @@ class IVectors(ExtractorStage):
             self.learns_from["copies"] = data.copies
         self._statistics: dict[str, Stamped[Stats]] = {}
 
-    def on_plp(self) -> "IVectors | None":
-        """Its like on PLP features and from other seeds; or None, if the features were not computed here."""
-        ubm = self._ubm
-        if hasattr(ubm, "means_") or ubm.features is None:
-            return None
-        ubm = ubm.clone(features=ubm.features.clone(kind="plp", normalization="mean"), seed=ubm.seed + 1)
-        return IVectors("plp", self.data, self.stages, self.model.clone(seed=self.model.seed + 1), ubm, self._field)
-
     @cached_property
     def ubm(self) -> Stamped[UBM]:
         if hasattr(self._ubm, "means_"):

@@ -68,6 +68,8 @@ def fuse(branches: Sequence[Branch], recipe: Recipe, *, stored: bool = False) ->
         return _uncalibrated(branches, "too few speakers give target trials to calibrate on.")
     names, shared = [branch.name for branch in branches], recipe.files.allow_shared_speakers
     model = recipe.calibration.clone(max_ratio=held_out.max_ratio or recipe.calibration.max_ratio)
+    if model.weights is not None and len(model.weights) != len(branches):  # they are for the fusion of all
+        model.weights = None
 
     def fit(work: Work | None = None) -> Calibration:
         return model.fit(held_out.scores(), names=names, population=held_out.population, allow_shared_speakers=shared)

@@ -1,5 +1,6 @@
 """A recipe as components, none of them trained yet: its branches' extractors and back ends, and one calibration."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,10 +18,10 @@ from voxbayes.data.formats.onnx import HUB, names_onnx
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, about, import_extra, some
+from voxbayes.experiments import idle
 from voxbayes.experiments.catalog import Tables
 from voxbayes.experiments.datasets import Datasets, together
 from voxbayes.experiments.field import Field
-from voxbayes.experiments.idle import idle_keys
 from voxbayes.experiments.sections import (
     CONFIG_SECTIONS,
     NETWORK_SECTIONS,
@@ -32,7 +33,7 @@ from voxbayes.experiments.sections import (
     Study,
     sections_within,
 )
-from voxbayes.experiments.settings import INLINE_CONFIGS, Settings, scorer_class, spelled_out
+from voxbayes.experiments.settings import INLINE_CONFIGS, Settings, scorer_class, spelled_out, without_idle
 from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
@@ -46,24 +47,26 @@ from voxbayes.ladder.model import Ladder
 from voxbayes.ladder.pseudo_labels import PseudoLabeler
 from voxbayes.system.loading import load_part
 
+log = logging.getLogger(__name__)
 Built = TypeVar("Built", bound=Component)
 _OWN_FILES = ("system", "scores", "search", "calibration")  # a network is stored under its name
 _FINETUNED_SECTIONS = [name for name in NETWORK_SECTIONS if name not in ARCHITECTURE]
 
 
 class NamedExtractor(NamedTuple):
-    """A recipe with one extractor leaves its `name` empty. Unless it is `given`, the run trains it."""
+    """Outside a study, the first one's `name` is empty. Unless it is `given`, the run trains it."""
 
     name: str
     model: Extractor | None
     given: bool
+    ubm: UBM | None = None  # of an i-vector extractor that the run trains
 
 
 class Recipe:
     """Building it checks every setting. A section acts if it is built here, and is refused if it is not.
 
-    `used` holds each of those sections in full. A branch is one of `extractors` under `backend`, or the one
-    extractor under one of `systems`.
+    `used` holds each of those sections in full. A branch is one of `extractors` under `backend`. Or it is one of
+    `systems`, on the extractor of its name or else on the first.
     """
 
     def __init__(self, settings: Settings, data: Datasets) -> None:
@@ -74,7 +77,6 @@ class Recipe:
         self.study = self._use(Study, "study") if "study" in settings.tables else None
         self.field = self._field()
         self.calibration = self._calibration()
-        self.ubm: UBM | None = None
         self.features: Features | None = None  # those of the first extractor, if it says
         self.finetuning: dict[str, NeuralExtractor] = {}  # each network's second stage
         self.extractors = self._networks(self.study) if self.study else [self._one_extractor()]
@@ -84,8 +86,7 @@ class Recipe:
         self.labeler = self._use(PseudoLabeler, "pseudo") if self.paper == "dku" else None
         self.search = self._search() if self.paper == "darts" else None
         self._refuse_unused()
-        if self.paper in ("none", "thu"):
-            settings.check_backend_data(unlabeled=data.unlabeled, cohort=None, dev=data.dev or self.needs_dev)
+        self._refuse_idle()
         if self.study or self.ladder:
             import_extra("torch", "neural", "This recipe")
         if self.calibration.model == "xgboost":
@@ -98,7 +99,7 @@ class Recipe:
     @property
     def needs_dev(self) -> bool:
         """Whether something is trained here that has no other way to leave the calibration's speakers out."""
-        trains_to_the_end = self.ubm is None and not all(extractor.given for extractor in self.extractors)
+        trains_to_the_end = not all(own.given or own.ubm for own in self.extractors)
         return trains_to_the_end or self.ladder is not None or self.paper not in ("none", "thu")
 
     # Which settings act
@@ -107,8 +108,8 @@ class Recipe:
         return self._note(section, self._given.build(kind, section))
 
     def _note(self, section: str, component: Built) -> Built:
-        table, idle = spelled_out(component) | self._given.table(section), idle_keys(section, component)
-        self.used.tables[section] = {key: value for key, value in table.items() if key not in idle}
+        table = spelled_out(component) | self._given.table(section)
+        self.used.tables[section] = without_idle(section, component, table)
         return component
 
     def _refuse_changes(self, section: str, why: str, actual: Component | None = None) -> None:
@@ -130,8 +131,32 @@ class Recipe:
             check_choice("section", section, [*SECTIONS, INLINE_CONFIGS])
             if section not in (*self.used.tables, INLINE_CONFIGS):
                 self._refuse_changes(section, "in this recipe")
-        if self.files.ubm and self.ubm is None:
+        if self.files.ubm and self.extractors[0].ubm is None:
             raise InputError("data.ubm has no effect here, since no i-vector extractor is trained. Leave it out.")
+
+    def _refuse_idle(self) -> None:
+        """The keys that need something of the data, or of another section."""
+        data, field, weights = self._data, self.field, self.calibration.weights
+        fused = 1 if self.paper in ("graph", "darts") else len(self.systems or self.extractors)
+        backends, dev = list(self.systems.values()) or [self.backend], data.dev or self.needs_dev
+        copied = data.train if field and field.training_share else None  # at most once
+        cohorts = [source.value for source in (data.train, copied, data.unlabeled) if source]
+        circumstances: dict[idle.Circumstance, object] = {
+            idle.FUSION: fused > 1,
+            idle.TUNING: any(map(idle.tunes_itself, backends)),
+            idle.DRAWN_COHORT: idle.may_draw_cohort(self.backend.normalization, cohorts),
+            idle.UNLABELED_LADDER: data.unlabeled,
+        }
+        if self.paper in ("none", "thu"):  # the others give their back ends a cohort
+            circumstances[idle.NORMALIZING] = any(idle.may_normalize(own, cohort=None, dev=dev) for own in backends)
+        if field:
+            shares_copies = field.calibration_copies and "acoustics" in self.calibration.quality
+            circumstances[idle.COPYING] = field.training_share or shares_copies
+            circumstances[idle.COPYING_FOR_CALIBRATION] = shares_copies or not field.calibration_copies
+        self._given.acting_under(circumstances)
+        self.used = self.used.acting_under(circumstances)
+        if weights is not None and fused > 1 and (self.calibration.greedy or len(weights) != fused):
+            raise InputError(f"calibration.weights must hold a number for each of the {fused} systems, without greedy.")
 
     # Extractors
 
@@ -157,8 +182,7 @@ class Recipe:
                 "Give embeddings, or name an extractor as extractor.source. You can pass it as `extractor=`."
             )
         if source == "ivector":
-            self.ubm = self._ubm()
-            return NamedExtractor("", self._use(IVectorExtractor, "ivector"), given=False)
+            return NamedExtractor("", ubm=self._ubm(), model=self._use(IVectorExtractor, "ivector"), given=False)
         if names_class:
             model = self._users_extractor(source, table)
             return NamedExtractor("", model, given=not hasattr(model, "fit"))
@@ -236,7 +260,7 @@ class Recipe:
     def _refuse_idle_in_all(self, networks: Sequence[Extractor | None]) -> None:
         """A key of the recipe holds for all its networks, and need act in only one of them."""
         for section in NETWORK_SECTIONS if networks else ():
-            first, *others = (idle_keys(section, getattr(network, section)) for network in networks)
+            first, *others = (idle.idle_keys(section, getattr(network, section)) for network in networks)
             self._given.refuse_idle(section, {key: first[key] for key in first if all(key in own for own in others)})
 
     def _config(self, source: str) -> Settings:
@@ -303,7 +327,13 @@ class Recipe:
     def _systems(self) -> dict[str, Backend]:
         """The settings under [scorer] serve the scorer that they were given for."""
         scorer, systems = self.backend.scorer, {}
-        for name in self._use(Fusion, "fusion").systems:
+        names = self._use(Fusion, "fusion").systems
+        if "plp" in names and not self._add_plp_extractor():
+            names = [name for name in names if name != "plp"]
+            if not names:
+                raise InputError("fusion.systems names only plp, which needs audio and a UBM that is trained here.")
+            log.info("There is no system on PLP features, since those take audio and a UBM that is trained here.")
+        for name in names:
             with about("fusion.systems"):
                 kind = scorer_class("jb" if name in ("ladder", "plp") else name)
             is_named = type(scorer) is kind and name not in ("ladder", "plp")
@@ -311,6 +341,16 @@ class Recipe:
         if systems and scorer and self.backend not in systems.values():
             raise InputError("backend.scorer and [scorer] have no effect unless fusion.systems names that scorer.")
         return systems
+
+    def _add_plp_extractor(self) -> bool:
+        """The first extractor's like, on PLP features and from other seeds, if its own features are computed here."""
+        _, model, _, ubm = self.extractors[0]
+        from_audio = isinstance(self._data.train.value, Utterances) and not hasattr(ubm, "means_")
+        if not (from_audio and isinstance(model, IVectorExtractor) and ubm and ubm.features):
+            return False
+        ubm = ubm.clone(features=ubm.features.clone(kind="plp", normalization="mean"), seed=ubm.seed + 1)
+        self.extractors.append(NamedExtractor("plp", model.clone(seed=model.seed + 1), given=False, ubm=ubm))
+        return True
 
     def _field(self) -> Field | None:
         """The papers with networks are followed as they were published, without degraded copies."""

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from voxbayes.backend.metrics import protocols
@@ -19,6 +20,7 @@ from voxbayes.experiments.table import ResultTable
 from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
+from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.recordings import report_bad
 
 RESULTS = ("scores.txt", "scores.h5", "key.txt", "system.h5", "metrics.json", "settings.toml")
@@ -35,8 +37,9 @@ class Run:
     @classmethod
     def checked(cls, settings: Settings, stages: Stages, reader: Reader) -> Self:
         """Refuses whatever can be known to be wrong now: in the settings, the data or the output folder."""
-        reading = {name: getattr(reader, name) for name in ("channel", "dialect") if getattr(reader, name)}
-        settings = settings.overlaid(Settings({"data": reading}))
+        labels = [str(Path(path).absolute()) for path in reader.labels]
+        reading = {"labels": labels, "channel": reader.channel, "dialect": reader.dialect}
+        settings = settings.overlaid(Settings({"data": {name: value for name, value in reading.items() if value}}))
         files = settings.build(DataFiles, "data")
         channel = None if files.channel is None else str(files.channel)
         data = Datasets.read(files, replace(reader, labels=files.labels, channel=channel, dialect=files.dialect))
@@ -65,7 +68,7 @@ class Run:
     def _check_unheard(self) -> None:
         """A given network names its training speakers. It may not be calibrated or evaluated on them."""
         sets = {"calibration": self.data.dev.data if self.data.dev else self.data.train, "eval": self.data.eval.data}
-        for name, model, _ in self.recipe.extractors:
+        for name, model, *_ in self.recipe.extractors:
             speakers = getattr(model, "speakers_", None)
             if speakers is not None:
                 heard = Facts(speakers, speaker=speakers)
@@ -81,11 +84,11 @@ class Run:
 
 
 def _extractor_stages(recipe: Recipe, data: Datasets, stages: Stages) -> list[ExtractorStage]:
-    def stage(name: str, model: Extractor | None, given: bool) -> ExtractorStage:
+    def stage(name: str, model: Extractor | None, given: bool, ubm: UBM | None) -> ExtractorStage:
         if given or model is None:
             return Given(name, data, stages, model)
-        if isinstance(model, IVectorExtractor) and recipe.ubm:
-            return IVectors(name, data, stages, model, recipe.ubm, recipe.field)
+        if isinstance(model, IVectorExtractor) and ubm:
+            return IVectors(name, data, stages, model, ubm, recipe.field)
         return TrainedHere(name, data, stages, model)
 
     return [stage(*named) for named in recipe.extractors]

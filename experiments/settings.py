@@ -17,18 +17,31 @@ from voxbayes.core.checks import check_choice
 from voxbayes.core.component import Component
 from voxbayes.core.registry import resolve
 from voxbayes.data.utterances import Recordings, Utterances
-from voxbayes.errors import InputError, about, some
+from voxbayes.errors import InputError, about
+from voxbayes.experiments import idle
 from voxbayes.experiments.catalog import Catalog, Tables, anchored, overlaid
-from voxbayes.experiments.idle import changed_keys, idle_keys
 from voxbayes.experiments.sections import CONFIG_SECTIONS, NETWORK_SECTIONS, SECTIONS, sections_within
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.neural.extractor import NeuralExtractor
+from voxbayes.version import __version__
 
 Built = TypeVar("Built", bound=Component)
 INLINE_CONFIGS = "configs"  # a recipe's table of network configs, which stand in for the files of their names
-RECIPES = Catalog("recipe", "voxbayes.experiments.recipes", [*SECTIONS, INLINE_CONFIGS])
-CONFIGS = Catalog("config", "voxbayes.frontend.neural.configs", CONFIG_SECTIONS)
+
+
+def _without_none(table: Mapping[str, object]) -> dict[str, object]:
+    """TOML has no such value. A key that is left out keeps its default."""
+    return {k: _without_none(v) if isinstance(v, Mapping) else v for k, v in table.items() if v is not None}
+
+
+def _all_keys(*sections: str) -> frozenset[str]:
+    defaults = {section: _without_none(SECTIONS[section]().to_settings()) for section in sections}
+    return frozenset(f"{section}.{key}" for section, table in defaults.items() for key in table)
+
+
+RECIPES = Catalog("recipe", "voxbayes.experiments.recipes", [*SECTIONS, INLINE_CONFIGS], _all_keys("data"))
+CONFIGS = Catalog("config", "voxbayes.frontend.neural.configs", CONFIG_SECTIONS, _all_keys("training", "loss"))
 
 
 @dataclass
@@ -67,7 +80,7 @@ class Settings:
     def to_toml(self) -> str:
         """The text of a recipe file with these settings."""
         tables = {name: _without_none(self.table(name)) for name in RECIPES.sections if self.table(name)}
-        return msgspec.toml.encode(tables, enc_hook=str).decode()
+        return f"# Written by voxbayes {__version__}.\n\n{msgspec.toml.encode(tables, enc_hook=str).decode()}"
 
     # Changing them
 
@@ -138,9 +151,7 @@ class Settings:
             return self._acting(section, kind.from_settings(values | parts))
 
     def _acting(self, section: str, component: Built) -> Built:
-        # A network's settings.toml lists every key, also those that it took from its start and does not use.
-        is_record = section in NETWORK_SECTIONS and spelled_out(component).keys() <= self.table(section).keys()
-        self.refuse_idle(section, {} if is_record else idle_keys(section, component))
+        self.refuse_idle(section, idle.idle_keys(section, component))
         return component
 
     def refuse_idle(self, section: str, lacks: Mapping[str, str]) -> None:
@@ -148,6 +159,18 @@ class Settings:
         for key, lack in lacks.items():
             if f"{section}.{key}" in self.asked:
                 raise InputError(f"{key} has no effect unless {lack}. Change that, or leave out {section}.{key}.")
+
+    def acting_under(self, circumstances: Mapping[idle.Circumstance, object]) -> "Settings":
+        """A copy without the keys whose circumstance does not hold. Any of those that was asked for is an error."""
+        acting = self.only(self.tables)
+        for (section, keys, words), holds in circumstances.items():
+            table, defaults = acting.tables.get(section, {}), SECTIONS[section]().to_settings()
+            changed = [] if holds else [key for key in keys.split() if table.get(key, defaults[key]) != defaults[key]]
+            for key in changed:
+                if f"{section}.{key}" in self.asked:
+                    raise InputError(f"{key} has no effect unless {words}. Leave out '{section}.{key}'.")
+                del table[key]
+        return acting
 
     @property
     def _preset(self) -> str:
@@ -200,19 +223,11 @@ class Settings:
 
     def check_backend_data(self, *, unlabeled: object, cohort: object, dev: object) -> None:
         """Refuse back-end settings that cannot act, given which of `unlabeled`, `cohort` and `dev` data there are."""
-        backend, idle = self.backend(), dict[str, tuple[Component, str]]()
-        method = backend.normalization.method
-        scorer: Scorer = Scorer.build(backend.scorer or {})
-        if method == "none" and cohort:
+        backend = self.backend()
+        if backend.normalization.method == "none" and cohort:
             raise InputError("a cohort has no effect while normalization.method is none. Leave out one of them.")
-        if method == "auto" and not (cohort or (dev and scorer.tunes_normalization)):
-            idle["normalization"] = backend.normalization, "unless normalization.method names one"
-        if not unlabeled:
-            idle["adaptation"] = backend.adaptation, "without unlabelled data"
-        for section, (component, why) in idle.items():
-            keys = [f"{section}.{key}" for key in changed_keys(component) if key != "method"]
-            if self.asked.intersection(keys):
-                raise InputError(f"[{section}] has no effect {why}. Leave out {some(keys)}.")
+        normalizes, tunes = idle.may_normalize(backend, cohort=cohort, dev=dev), idle.tunes_itself(backend)
+        self.acting_under({idle.NORMALIZING: normalizes, idle.ADAPTING: unlabeled, idle.TUNING: tunes})
 
 
 def scorer_class(name: str) -> type[Scorer]:
@@ -223,6 +238,18 @@ def spelled_out(component: Component) -> dict[str, object]:
     """All of a component's own section, so that a recipe stays right if a default changes."""
     values = _without_none(component.to_settings())
     return {name: value for name, value in values.items() if name not in sections_within(type(component))}
+
+
+def without_idle(section: str, component: Component, table: Mapping[str, object]) -> dict[str, object]:
+    """The component's `table` as a file may hold it: without the keys that would be refused."""
+    refused = idle.idle_keys(section, component)
+    return {key: value for key, value in table.items() if key not in refused}
+
+
+def config_text(network: NeuralExtractor) -> str:
+    """A config that trains this network."""
+    tables = Settings.of_network(network).tables
+    return Settings({name: without_idle(name, getattr(network, name), tables[name]) for name in tables}).to_toml()
 
 
 def split_sweep(assignments: Iterable[str]) -> tuple[list[str], dict[str, list[object]]]:
@@ -266,8 +293,3 @@ def _listed(value: object) -> list[object]:
     if isinstance(value, list | tuple):
         return list(value)
     return [] if value == "none" else [value]
-
-
-def _without_none(table: Mapping[str, object]) -> dict[str, object]:
-    """TOML has no such value. A key that is left out keeps its default."""
-    return {k: _without_none(v) if isinstance(v, Mapping) else v for k, v in table.items() if v is not None}

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from voxbayes.core.component import Component
 from voxbayes.core.files import replacing
+from voxbayes.core.registry import is_ours
 from voxbayes.core.stored import Stored
 from voxbayes.core.work import Work, stamp, work_folder
 from voxbayes.experiments.folder import OutputFolder
@@ -77,7 +78,7 @@ class Stages:
 def outside_code(value: object) -> Iterator[str]:
     """The source of each user's component within this value, so that an edit to it redoes its stages."""
     if isinstance(value, Component):
-        if not type(value).__module__.startswith("voxbayes."):
+        if not is_ours(type(value)):
             with suppress(OSError, TypeError):  # a class that was typed at a prompt has no file
                 yield repr(Path(inspect.getfile(type(value))).read_bytes())
         value = list(value.get_params(deep=False).values())

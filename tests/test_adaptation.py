@@ -120,7 +120,7 @@ def test_neighbours_in_cells_are_nearly_those_of_the_full_search(monkeypatch):
 def test_long_strides_find_the_same_count(monkeypatch):
     data = Population(dim=40, noise=0.5).sample(70, each=9)
     every = vb.SpeakerClustering().fit(data)
-    monkeypatch.setattr("voxbayes.backend.clustering.speakers._SAMPLE", len(data) - 1)
+    monkeypatch.setattr("voxbayes.backend.clustering.speakers.SAMPLE", len(data) - 1)
     strided = vb.SpeakerClustering().fit(data)
     assert len(strided.curve_) < len(every.curve_) / 3
     np.testing.assert_array_equal(strided.labels_, every.labels_)

@@ -15,7 +15,7 @@ from voxbayes.compute import parallel
 from voxbayes.core.component import Component, Count, Fitted, Fraction, Natural, register
 from voxbayes.errors import InputError
 
-_SAMPLE = 4000  # vectors whose silhouettes stand for all
+SAMPLE = 4000  # vectors whose silhouettes stand for all
 _STEP = 1.06  # between the numbers of speakers that are tried
 _STRIDE = 8  # of those steps, in the first pass over many vectors
 _REFINEMENTS = 3
@@ -60,7 +60,7 @@ class SpeakerClustering(Component):
                 f"{len(vectors)} vectors are too few to cluster into {self.speakers or 'several'} speakers."
             )
         points = _on_sphere(vectors)
-        sample = np.random.default_rng(self.seed).permutation(len(points))[:_SAMPLE]
+        sample = np.random.default_rng(self.seed).permutation(len(points))[:SAMPLE]
         tree = ward_tree(points)
         self.curve_, estimate = _search(points, tree, sample, self.tolerance)
         count = self.speakers or estimate
@@ -166,7 +166,7 @@ def _search(points: np.ndarray, tree: Tree, sample: np.ndarray, tolerance: float
         best = np.nanmax(silhouettes)
         return int(np.argmax(silhouettes >= best - tolerance * abs(best)))
 
-    stride = 1 if len(points) <= _SAMPLE else _STRIDE
+    stride = 1 if len(points) <= SAMPLE else _STRIDE
     parallel.run(measure, range(0, len(counts), stride))
     while stride > 1:
         stride //= 2

@@ -19,7 +19,7 @@ from voxbayes.experiments.folder import OutputFolder
 from voxbayes.experiments.fusion import Fused
 from voxbayes.experiments.papers.steps import best_rival, parameters, rival_branch, trained_network
 from voxbayes.experiments.run import Run
-from voxbayes.experiments.settings import Settings
+from voxbayes.experiments.settings import config_text
 from voxbayes.experiments.stages import Stamped
 from voxbayes.experiments.table import REPLICATES, change
 from voxbayes.frontend.neural.extractor import NeuralExtractor
@@ -33,9 +33,9 @@ SEARCH_FILES = ("search.h5", "genotype.toml", "cells.png")
 def systems(run: Run) -> Fused:
     """A pooling is compared with the first on the same cells, and searched cells with the published ones."""
     published = {
-        name: model
-        for name, model, given in run.recipe.extractors
-        if isinstance(model, NeuralExtractor) and model.trunk.name == "cells" and not given
+        own.name: own.model
+        for own in run.recipe.extractors
+        if isinstance(own.model, NeuralExtractor) and own.model.trunk.name == "cells" and not own.given
     }
     if len(published) < len(run.recipe.extractors):
         raise InputError(
@@ -68,7 +68,7 @@ def systems(run: Run) -> Fused:
 def save_cells(folder: OutputFolder, search: Search, network: NeuralExtractor) -> None:
     """A config that trains the cells that were found, and a drawing of them."""
     with folder.writing("genotype.toml") as path:
-        write_text(path, Settings.of_network(search.applied_to(network)).to_toml())
+        write_text(path, config_text(search.applied_to(network)))
     with folder.writing("cells.png") as path:
         save_plot(path, lambda axis: plot_cells(search.normal_, search.reduction_, axis), size=(9, 6.5))
 

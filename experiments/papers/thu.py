@@ -12,9 +12,8 @@ from voxbayes.backend.transforms.linear import Center
 from voxbayes.core.work import Work
 from voxbayes.data.formats.trial_lists import write_scores
 from voxbayes.data.scores import Scores
-from voxbayes.errors import InputError
 from voxbayes.experiments.branches import train_branch, training_vectors
-from voxbayes.experiments.extractors import ExtractorStage, IVectors
+from voxbayes.experiments.extractors import ExtractorStage
 from voxbayes.experiments.fusion import Fused, best_on_dev, fuse
 from voxbayes.experiments.run import Run
 from voxbayes.ladder.model import Ladder
@@ -24,16 +23,10 @@ log = logging.getLogger(__name__)
 
 def systems(run: Run) -> Fused:
     """Each system alone, all of them fused and, if there is a ladder network, the others fused."""
-    (extractor,), backends = run.extractors, dict(run.recipe.systems)
-    files = {name: name.replace(":", ".") for name in backends}  # a user's scorer is module:Class
-    run.stages.folder.claim("nist/*.tsv", *(f"backend.{name}.h5" for name in files.values() if name != "plp"))
-    plp = extractor.on_plp() if "plp" in backends and isinstance(extractor, IVectors) else None
-    if plp:
-        run.stages.folder.claim(*plp.files())
-    elif backends.pop("plp", None):
-        log.info("There is no system on PLP features, since those take audio and a UBM that is trained here.")
-    if not backends:
-        raise InputError("fusion.systems names only plp, which needs audio and a UBM that is trained here.")
+    extractor, backends = run.extractors[0], dict(run.recipe.systems)
+    own_extractors = {stage.name: stage for stage in run.extractors[1:]}  # whose names their systems' files have
+    variants = {name: name.replace(":", ".") for name in backends if name not in own_extractors}  # as of module:Class
+    run.stages.folder.claim("nist/*.tsv", *(f"backend.{variant}.h5" for variant in variants.values()))
     learned = True
     if run.recipe.ladder:
         network = _trained_ladder(run.recipe.ladder, extractor)
@@ -41,7 +34,7 @@ def systems(run: Run) -> Fused:
         after = backends["ladder"].transforms or (Center(), LengthNorm())
         backends["ladder"] = backends["ladder"].clone(transforms=[network, *after])
     branches = [
-        train_branch(plp, backend) if plp and name == "plp" else train_branch(extractor, backend, files[name])
+        train_branch(own_extractors.get(name, extractor), backend, variants.get(name, ""))
         for name, backend in backends.items()
     ]
     groups = {branch.name: [branch] for branch in branches}

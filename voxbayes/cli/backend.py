@@ -20,7 +20,7 @@ Where = Annotated[
 ]
 
 
-def _settings(changes: list[str] | None, scorer: str | None = None) -> Any:
+def _settings(changes: list[str] | None, scorer: str | None) -> "vb.Settings":
     from voxbayes.experiments.sections import BACKEND_SECTIONS
 
     return vb.Settings().update("backend", scorer=scorer or "auto").override(changes or (), BACKEND_SECTIONS)
@@ -28,7 +28,8 @@ def _settings(changes: list[str] | None, scorer: str | None = None) -> Any:
 
 def _side_data(
     read: "Reader",
-    train: Any,
+    settings: "vb.Settings",
+    train: "vb.Embeddings",
     unlabeled: list[Path] | None,
     cohort: list[Path] | None,
     dev: list[Path] | None,
@@ -37,11 +38,14 @@ def _side_data(
     allow_shared: bool,
 ) -> dict[str, Any]:
     from voxbayes.backend.tuning.folds import Dev
+    from voxbayes.experiments import idle
     from voxbayes.experiments.datasets import check_disjoint, read_trial_set
 
     data: dict[str, Any] = {
         name: read.embeddings(paths) for name, paths in (("unlabeled", unlabeled), ("cohort", cohort)) if paths
     }
+    cohorts = [data["cohort"]] if cohort else [train, data.get("unlabeled")]
+    settings.acting_under({idle.DRAWN_COHORT: idle.may_draw_cohort(settings.backend().normalization, cohorts)})
     if trials := read_trial_set("dev", dev or (), key, enroll, read, vb.Embeddings):
         if not allow_shared:
             check_disjoint("training", train.facts, "dev", trials.data.value.facts)
@@ -78,7 +82,7 @@ def train_backend(
     settings.check_backend_data(unlabeled=unlabeled, cohort=cohort, dev=dev)
     backend = settings.backend()
     train = read.embeddings(embeddings)
-    others = _side_data(read, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
+    others = _side_data(read, settings, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
     backend.fit(train, **others).save(output)
     show(backend.summary())
     reference = backend.scorer_.em_reference()
@@ -192,12 +196,12 @@ def compare(
     from voxbayes.experiments.comparison import FILES
     from voxbayes.experiments.folder import OutputFolder
 
-    base = _settings(changes, scorer).backend()
+    settings = _settings(changes, scorer)
+    base = settings.backend()
     OutputFolder(output).claim(*FILES)  # before the long work
     train = read.embeddings(embeddings)
-    comparison = vb.compare(
-        train, base=base, **_side_data(read, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
-    )
+    others = _side_data(read, settings, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
+    comparison = vb.compare(train, base=base, **others)
     comparison.save(output)
     show_table(comparison.rows())
     show(f"\nJudged on {comparison.judged_on}. {' '.join(comparison.entries[0].evaluation.notes()[:-1])}")

@@ -54,9 +54,11 @@ def calibrate(
 ) -> None:
     """Learn to turn scores into log likelihood ratios; several files are fused. Settings: calibration.*."""
     from voxbayes.cli.terminal import show, show_table
+    from voxbayes.experiments.idle import FUSION
 
     settings = vb.Settings().update("calibration", quality=[word.lower() for word in words(quality)])
-    calibration = settings.override(changes or (), ["calibration"]).build(vb.Calibration, "calibration")
+    settings = settings.override(changes or (), ["calibration"]).acting_under({FUSION: len(scores) > 1})
+    calibration = settings.build(vb.Calibration, "calibration")
     systems = [read.scores(path) for path in scores]
     trials = with_models(read, read.key(key), enroll)
     names = list(map(str, scores))

@@ -16,7 +16,10 @@ def train_ladder(
     read: "Reader", embeddings: Vectors, output: Output, unlabeled: Unlabeled = None, changes: Set = None
 ) -> None:
     """Train a ladder network on labelled and unlabelled vectors; `embed` applies it. Settings: ladder.*."""
-    ladder = vb.Settings().override(changes or (), ["ladder"]).build(vb.Ladder, "ladder")
+    from voxbayes.experiments.idle import UNLABELED_LADDER
+
+    settings = vb.Settings().override(changes or (), ["ladder"])
+    ladder = settings.acting_under({UNLABELED_LADDER: unlabeled}).build(vb.Ladder, "ladder")
     train = read.embeddings(embeddings)
     others = read.embeddings(unlabeled) if unlabeled else None
     with job(output) as (work, _):
@@ -37,12 +40,14 @@ def pseudo_label(
     changes: Set = None,
 ) -> None:
     """Cluster unlabelled vectors, and write a table of id and speaker for --labels. Settings: pseudo.*."""
+    from voxbayes.backend.clustering.speakers import SAMPLE
     from voxbayes.cli.terminal import show
+    from voxbayes.experiments.idle import SAMPLED_CLUSTERS
     from voxbayes.reporting.plots import plot_speaker_count, save_plot
     from voxbayes.system.loading import load_part
 
-    labeler = vb.Settings().override(changes or (), ["pseudo"]).build(vb.PseudoLabeler, "pseudo")
-    data = read.embeddings(embeddings)
+    settings, data = vb.Settings().override(changes or (), ["pseudo"]), read.embeddings(embeddings)
+    labeler = settings.acting_under({SAMPLED_CLUSTERS: len(data) > SAMPLE}).build(vb.PseudoLabeler, "pseudo")
     labeler.fit(data, backend=load_part(vb.Backend, backend) if backend else None)
     plot = plot or output.with_name(f"{output.stem}.count.png")
     save_plot(plot, lambda axis: plot_speaker_count(labeler, axis=axis))

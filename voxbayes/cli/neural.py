@@ -62,6 +62,7 @@ def train_neural(
     """Train a neural extractor into DIR/extractor.h5. Run again, it resumes. Settings: the config's tables."""
     from voxbayes.core.files import write_text
     from voxbayes.experiments.sections import NETWORK_SECTIONS
+    from voxbayes.experiments.settings import config_text
     from voxbayes.frontend.neural.distributed import ProcessGroup
     from voxbayes.frontend.neural.importing import import_network, names_importable
     from voxbayes.system.loading import load_part
@@ -80,7 +81,7 @@ def train_neural(
             with folder.writing("extractor.h5", precious=True, stamp=network.fingerprint) as file:
                 network.save(file)
             with folder.writing("settings.toml", precious=True, stamp=network.fingerprint) as file:
-                write_text(file, vb.Settings.of_network(network).to_toml())
+                write_text(file, config_text(network))
 
 
 @command("search-cells", *AUDIO, "device", "jobs")

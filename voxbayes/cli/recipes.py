@@ -85,7 +85,7 @@ def run(
     from voxbayes.cli.terminal import show
     from voxbayes.experiments.settings import split_sweep
 
-    lists = {"train": train, "unlabeled": unlabeled, "eval": test, "dev": dev, "labels": read.labels}
+    lists = {"train": train, "unlabeled": unlabeled, "eval": test, "dev": dev}
     files = {"key": key, "enroll": enroll, "dev_key": dev_key, "dev_enroll": dev_enroll, "ubm": ubm}
     plain, swept = split_sweep(changes or ())
     settings = vb.Settings.of_recipe(recipe).override(plain)

@@ -40,8 +40,7 @@ def register(name: type | str | None = None, /, *, short: str | None = None) -> 
     def named(cls: type) -> type:
         stored = name or cls.__name__
         holder = _classes.get(stored)
-        is_ours = cls.__module__.startswith("voxbayes.")
-        if (holder and _address(holder) != _address(cls)) or (not is_ours and {stored, short} & _HOMES.keys()):
+        if (holder and _address(holder) != _address(cls)) or (not is_ours(cls) and {stored, short} & _HOMES.keys()):
             raise InputError(f"the name {stored!r}, or its short form, is taken. Give `register` another.")
         cls._registered_as = stored, short  # type: ignore[attr-defined]
         _classes[stored] = cls
@@ -57,15 +56,17 @@ def note_defined(cls: type) -> None:
     _classes[_address(cls)] = cls
 
 
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("voxbayes.")
+
+
 def stored_name(cls: type) -> str:
     return vars(cls).get("_registered_as", [_address(cls)])[0]
 
 
 def recipe_name(cls: type) -> str:
     """A name from which `resolve` finds the class, also in a new process."""
-    if not cls.__module__.startswith("voxbayes."):
-        return _address(cls)
-    return short_name(cls)
+    return short_name(cls) if is_ours(cls) else _address(cls)
 
 
 def short_name(cls: type) -> str:

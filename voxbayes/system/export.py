@@ -14,7 +14,7 @@ from voxbayes.compute import linalg
 from voxbayes.core import registry
 from voxbayes.core.checks import check_choice
 from voxbayes.core.files import PathLike, write_bytes
-from voxbayes.core.registry import register
+from voxbayes.core.registry import is_ours, register
 from voxbayes.core.stored import Stored
 from voxbayes.data.formats import kaldi_models, sidekit
 from voxbayes.data.formats.export_folder import exporting
@@ -139,7 +139,7 @@ class SidekitPldaExporter(Exporter[Backend]):
 
     def write(self, item: Backend, path: Path) -> None:
         gaussian = item.scorer_.gaussian
-        if gaussian is None or not _is_ours(item.scorer_):
+        if gaussian is None or not is_ours(type(item.scorer_)):  # a subclass may compute something else
             raise InputError(f"SIDEKIT has no file for {type(item.scorer_).__name__}. It takes our Gaussian scorers.")
         if item.transforms_ or item.normalization_:
             log.warning(
@@ -148,11 +148,6 @@ class SidekitPldaExporter(Exporter[Backend]):
         within, between = gaussian.covariances
         values, directions = linalg.spectrum(between)
         sidekit.write_factor_analyser(path, gaussian.parameters[0], directions * np.sqrt(values), within)
-
-
-def _is_ours(part: Stored) -> bool:
-    """A user's subclass may compute something other than its parameters say."""
-    return type(part).__module__.startswith("voxbayes.")
 
 
 class _KaldiSteps(NamedTuple):
@@ -168,7 +163,7 @@ def _kaldi_steps(backend: Backend) -> _KaldiSteps:
     length_norm = bool(steps) and isinstance(steps[-1], LengthNorm)
     if length_norm:
         steps.pop()
-    outsiders = [type(part).__name__ for part in (*backend.transforms_, backend.scorer_) if not _is_ours(part)]
+    outsiders = [type(part).__name__ for part in (*backend.transforms_, backend.scorer_) if not is_ours(type(part))]
     if outsiders:
         raise InputError(f"Kaldi has no form of {some(outsiders)}.")
     is_linear = all(isinstance(step, Center | Affine) for step in steps)
