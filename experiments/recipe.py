@@ -216,7 +216,7 @@ class Recipe:
         kind = resolve(name, Extractor)  # type: ignore[type-abstract]
         model = Settings({"extractor": table}).build(kind, "extractor")
         if "features" in sections_within(kind):
-            self.features = self._note("features", self._given.features(base=model.get_params()["features"]))
+            self.features = self._note("features", self._given.features(base=vars(model)["features"]))
             model = model.clone(features=self.features)
         return self._note("extractor", model)
 

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from voxbayes.backend.metrics.evaluation import evaluate
 from voxbayes.backend.metrics.results import Evaluation, aligned
 from voxbayes.core.files import PathLike, protecting_inputs, write_text
 from voxbayes.data.formats.labels import write_skipped
@@ -62,7 +61,7 @@ def run_stages(settings: Settings, stages: Stages, reader: Reader) -> Result:
         run = Run.checked(settings, stages, reader)
         fused = _PAPERS.get(run.recipe.paper, _all_branches)(run)
         scores = fused.scores
-        evaluation = None if scores.trials.target is None else evaluate(scores, **run.recipe.reporting.get_params())
+        evaluation = None if scores.trials.target is None else run.recipe.reporting.evaluate(scores)
         result = Result(fused.system, scores, evaluation, run.table.rows)
         _save(run, result)
     return result

@@ -6,10 +6,13 @@ from typing import Literal, get_args, get_type_hints
 
 from voxbayes.backend.adaptation import Adaptation
 from voxbayes.backend.calibration.calibration import Calibration
+from voxbayes.backend.metrics.evaluation import evaluate
+from voxbayes.backend.metrics.results import Evaluation
 from voxbayes.backend.normalization import Normalization
 from voxbayes.backend.pipeline import Backend
 from voxbayes.backend.scorers.base import Scorer
 from voxbayes.core.component import Component, Prior, register
+from voxbayes.data.scores import Scores
 from voxbayes.errors import InputError
 from voxbayes.experiments.field import Field
 from voxbayes.frontend.augmentation.settings import Augmentation
@@ -88,6 +91,9 @@ class Reporting(Component):
     by: Sequence[str] | None = None
     preset: str | None = None
     eer: Literal["interpolated", "hull"] = "interpolated"
+
+    def evaluate(self, scores: Scores) -> Evaluation:
+        return evaluate(scores, p_target=self.p_target, by=self.by, preset=self.preset, eer=self.eer)
 
 
 SECTIONS: dict[str, type[Component]] = {

@@ -150,11 +150,11 @@ def test_a_file_imports_nothing(here, node):
 def test_mypy_sees_the_public_names(tmp_path):
     """To be quick, it reads only the modules that define these names."""
     pytest.importorskip("mypy")
-    typos = ["vb.Bakend()", "vb.Backend(scorrer=3)", "vb.Backend().fitt()"]
+    typos = ["vb.Bakend()", "vb.Backend(scorrer=3)", "vb.Backend().fitt()", "vb.load('b', vb.Backend).scor()"]
     (tmp_path / "script.py").write_text("\n".join(["import voxbayes as vb", *typos, "vb.Backend(scorer='jb').fit([])"]))
     (tmp_path / "mypy.ini").write_text(
         "[mypy]\nfollow_imports = skip\nfollow_imports_for_stubs = True\nignore_missing_imports = True\n"
-        "[mypy-voxbayes,voxbayes.backend.pipeline,voxbayes.core.*]\n"
+        "[mypy-voxbayes,voxbayes.backend.pipeline,voxbayes.system.loading,voxbayes.core.*]\n"
         "follow_imports = silent\n"
         "[mypy-builtins,typing,typing_extensions,_typeshed.*,abc,collections.*,_collections_abc,dataclasses,types,sys]\n"
         "follow_imports = silent\n"
@@ -164,6 +164,6 @@ def test_mypy_sees_the_public_names(tmp_path):
         command, cwd=tmp_path, env=os.environ | {"MYPYPATH": str(ROOT)}, capture_output=True, text=True
     )
     errors = [line for line in result.stdout.splitlines() if ": error:" in line]
-    assert len(errors) == 3, result.stdout + result.stderr
-    for error, typo in zip(errors, ('"Bakend"', '"scorrer"', '"fitt"'), strict=True):
+    assert len(errors) == 4, result.stdout + result.stderr
+    for error, typo in zip(errors, ('"Bakend"', '"scorrer"', '"fitt"', '"scor"'), strict=True):
         assert typo in error

@@ -11,7 +11,6 @@ from voxbayes.backend.sets import Sets
 from voxbayes.backend.transforms.base import Transform
 from voxbayes.backend.transforms.length import LengthNorm
 from voxbayes.backend.transforms.linear import Center
-from voxbayes.compute.device import Array
 from voxbayes.compute.resources import current
 from voxbayes.core.component import Component, Fitted
 
@@ -87,8 +86,8 @@ class Scorer(Component, Generic[AnySide]):
     def matrix(self, enroll: AnySide, test: AnySide, /) -> np.ndarray:
         """(len(enroll), len(test)): every set of the prepared side `enroll` against every set of `test`."""
 
-    def device_matrix(self, enroll: AnySide, test: AnySide) -> Array:
-        """The `matrix` of `enroll` and `test`, in float32 on the current device. The caller may overwrite it."""
+    def device_matrix(self, enroll: AnySide, test: AnySide) -> np.ndarray:
+        """The `matrix` of `enroll` and `test`, in float32 (CuPy's on a GPU). The caller may overwrite it."""
         return current().device.put(np.array(self.matrix(enroll, test), np.float32))
 
     def candidate_transforms(self) -> list[list[Transform]]:

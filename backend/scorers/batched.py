@@ -75,7 +75,7 @@ class BatchedScorer(Scorer[Side]):
         """(len(enroll), len(test)): every set of the prepared side `enroll` against every set of `test`."""
         return current().device.to_host(self._matrix(enroll, test))
 
-    def device_matrix(self, enroll: Side, test: Side) -> Array:
+    def device_matrix(self, enroll: Side, test: Side) -> np.ndarray:
         is_overridden = type(self).matrix is not BatchedScorer.matrix
         return super().device_matrix(enroll, test) if is_overridden else self._matrix(enroll, test)
 

@@ -348,7 +348,7 @@ def networks(study: Study) -> Rows:
     if not (path := study.work / "small" / "extractor.h5").exists():
         small.fit(train).save(path)
     systems = {
-        "`small`": scored(vb.load(path).transform),
+        "`small`": scored(vb.load(path, vb.NeuralExtractor).transform),
         "the same, untrained": scored(small.clone(training=small.training.clone(epochs=0)).fit(train).transform),
         "MFCC means and deviations": scored(moments),
         "i-vectors": scored(

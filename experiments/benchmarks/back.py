@@ -135,5 +135,5 @@ def calibration(bench: Bench) -> Iterator[Row]:
         seconds = timed(partial(vb.Calibration("logistic").fit, scores))
         command = bench.command("calibrate scores.h5 --key key.h5 -o calibration.h5 --set calibration.model=logistic")
         yield Row("Logistic calibration", f"{count:,} trials", seconds, command, {"scikit-learn": bench.peer(plain)})
-        seconds = timed(partial(vb.load("calibration.h5").apply, scores))
+        seconds = timed(partial(vb.load("calibration.h5", vb.Calibration).apply, scores))
         yield Row("Applying it", f"{count:,} trials", seconds, bench.command("apply calibration.h5 scores.h5 -o llrs"))

@@ -24,7 +24,7 @@ def score(bench: Bench) -> Iterator[Row]:
     vb.export(backend, "kaldi", "kaldi")
 
     def call() -> None:
-        scores = vb.load("plda.h5").score(vb.read_embeddings("test.ark"), vb.read_trials("trials"))
+        scores = vb.load("plda.h5", vb.Backend).score(vb.read_embeddings("test.ark"), vb.read_trials("trials"))
         vb.write_scores("scores", scores)
 
     for count, vectors in ((200_000, 5_000), (2_000_000, 20_000)):
@@ -43,7 +43,7 @@ def pretrained(bench: Bench) -> Iterator[Row]:
         return
     audio = vb.read_utterances(bench.wav_list("libri-train")).take(slice(0, None, 60))
     vb.write_labels("some.tsv", audio.facts)
-    model, paths = vb.load(bench.campplus), list(audio.facts["path"])
+    model, paths = vb.load(bench.campplus, vb.OnnxExtractor), list(audio.facts["path"])
     peers: dict[str, object] = {"sherpa-onnx": _sherpa_command(bench, paths)}
     if peers["sherpa-onnx"]:
         peers["sherpa-onnx's call"] = timed(partial(sherpa.embedder(str(bench.campplus)), paths))

@@ -33,9 +33,8 @@ def statistics_of_audio(bench: Bench) -> Iterator[Row]:
     features = KaldiRecipe(cepstra=20, dither=0).feature_script("some")
     peer = bench.kaldi(f"{features}{ALIGN} ubm scp:some.scp.$half ark:post.$half")
     command = bench.command("stats ubm512.h5 some.tsv -o stats.h5")
-    workload = (
-        f"512 components; {len(audio):,} WAV files, {vb.load('stats.h5').facts['duration'].sum() / 3600:.1f} hours"
-    )
+    hours = vb.load("stats.h5", vb.Stats).facts["duration"].sum() / 3600
+    workload = f"512 components; {len(audio):,} WAV files, {hours:.1f} hours"
     yield Row("`stats`", workload, None, command, {"Kaldi": peer})
 
 

@@ -51,10 +51,10 @@ def embedding(bench: Bench) -> Iterator[Row]:
             vb.write_labels("some.tsv", audio.facts)
             seconds = model.transform(audio).facts["duration"].sum()
             peers = {"eager torch": bench.peer(partial(_eager, plain, model.features, audio))}
-            runs = {"Embedding": (model, "network.h5")}
+            runs: dict[str, tuple[vb.Extractor, str]] = {"Embedding": (model, "network.h5")}
             if config == "resnet34" and current().device.name == "cpu":
                 vb.export(model, "network.onnx")
-                runs["Embedding by ONNX Runtime"] = vb.load("network.onnx"), "network.onnx"
+                runs["Embedding by ONNX Runtime"] = vb.load("network.onnx", vb.OnnxExtractor), "network.onnx"
             for stage, (extractor, file) in runs.items():
                 ours = timed(partial(extractor.transform, audio))
                 workload = f"{config}, {count} recordings, {seconds:,.0f} s; {seconds / ours:,.0f} s of audio a second"

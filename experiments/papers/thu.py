@@ -5,7 +5,6 @@ Wang, Xu and Ou, "The THU-SPMI SRE-16 System with Joint Bayesian Scoring and Lad
 
 import logging
 
-from voxbayes.backend.metrics.evaluation import evaluate
 from voxbayes.backend.metrics.results import Metrics, format_measure
 from voxbayes.backend.transforms.length import LengthNorm
 from voxbayes.backend.transforms.linear import Center
@@ -73,8 +72,7 @@ def _report(run: Run, role: str, scores: dict[str, Scores]) -> list[list[str]]:
     for name, own in scores.items():
         with run.stages.folder.writing(f"nist/{role}.{name}.tsv") as path:
             write_scores(path, own, "nist")
-    options = run.recipe.reporting.get_params()
-    results = [evaluate(own, **options) for own in scores.values() if own.trials.target is not None]
+    results = [run.recipe.reporting.evaluate(own) for own in scores.values() if own.trials.target is not None]
     weightings: dict[str, list[Metrics | None]] = {
         "equalized": [own.equalized for own in results],
         "un-equalized": [own.pooled for own in results],

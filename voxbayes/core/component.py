@@ -151,7 +151,7 @@ class Component(Stored, Tracked):
                     return present.with_settings({key: item for key, item in value.items() if key != "name"})
             return base.build(value)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         """The settings by name. With `deep`, those of nested components too, as in `scorer__rank`."""
         params = {name: getattr(self, name) for name in _annotations(type(self))}
         nested = {name: value for name, value in params.items() if deep and isinstance(value, Component)}

@@ -1,12 +1,13 @@
 """What a component holds besides its settings: fitted values, which are stored, and derived ones, which are not."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
 
 Value = TypeVar("Value")
+Owner = TypeVar("Owner", bound="Tracked")
 
 
 class Tracked:
@@ -47,17 +48,17 @@ class Fitted(Generic[Value]):
         raise NotFittedError(f"This {owner.__name__} is not trained. Call fit first.")
 
 
-class derived(Generic[Value]):
+class derived(Generic[Owner, Value]):
     """Makes the method `compute` a property, computed once per device and again after any change to the component.
 
     A change to one of its parts counts too. The value is never stored, copied or pickled. It can be assigned, to hand
     it on to a copy for which it still holds.
     """
 
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
+    def __init__(self, compute: Callable[[Owner], Value]) -> None:
         self.compute, self.__doc__ = compute, compute.__doc__
 
-    def __get__(self, component: Tracked | None, owner: type) -> Value:
+    def __get__(self, component: Owner | None, owner: type) -> Value:
         if component is None:
             return self  # type: ignore[return-value]
         revisions, value = vars(component).get("_derived", {}).get((self, current().device), (None, None))
@@ -66,5 +67,5 @@ class derived(Generic[Value]):
             self.__set__(component, value)
         return value
 
-    def __set__(self, component: Tracked, value: Value) -> None:
+    def __set__(self, component: Owner, value: Value) -> None:
         vars(component).setdefault("_derived", {})[self, current().device] = list(component._revisions()), value

@@ -1,7 +1,7 @@
 """Opening a file without knowing what it holds."""
 
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import TypeVar, overload
 
 from voxbayes.backend.calibration.calibration import Calibration
 from voxbayes.backend.pipeline import Backend
@@ -22,16 +22,16 @@ Part = TypeVar("Part", bound=Stored)
 @overload
 def load(path: PathLike, kind: type[Part], *, family: str | None = ...) -> Part: ...
 @overload
-def load(path: PathLike, *, family: str | None = ...) -> Any: ...
+def load(path: PathLike, *, family: str | None = ...) -> Stored: ...
 
 
-def load(path: PathLike, kind: type[Stored] | None = None, *, family: str | None = None) -> Any:
+def load(path: PathLike, kind: type[Stored] | None = None, *, family: str | None = None) -> Stored:
     """The model, record or list that a file holds.
 
     Args:
         path: One of our files, or a Kaldi, SIDEKIT, BOSARIS, ONNX or npz file.
-        kind: The class that is wanted, as in `load("system.h5", System)`. It is checked, and may be that of a part,
-            such as a system's Backend.
+        kind: The class that is wanted, as in `load("system.h5", System)`. It is checked, and tells type checkers
+            what the result is. It may be that of a part, such as a system's Backend.
         family: That of an ONNX model which does not tell it, such as "wespeaker".
     """
     found = _of_family(Reader().anything(path), family, path)
