@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -10,6 +10,7 @@ import voxbayes as vb
 from voxbayes.cli import options
 from voxbayes.cli.diarization import TestRule, write_stretches
 from voxbayes.cli.options import AUDIO, HEAVY, LISTS, VECTORS, Output, Vectors, argument, command, option
+from voxbayes.cli.terminal import show, show_table
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
@@ -26,31 +27,28 @@ def _settings(changes: list[str] | None, scorer: str | None) -> "vb.Settings":
     return vb.Settings().update("backend", scorer=scorer or "auto").override(changes or (), BACKEND_SECTIONS)
 
 
-def _side_data(
-    read: "Reader",
-    settings: "vb.Settings",
-    train: "vb.Embeddings",
-    unlabeled: list[Path] | None,
-    cohort: list[Path] | None,
-    dev: list[Path] | None,
-    key: Path | None,
-    enroll: Path | None,
-    allow_shared: bool,
-) -> dict[str, Any]:
-    from voxbayes.backend.tuning.folds import Dev
-    from voxbayes.experiments import idle
-    from voxbayes.experiments.datasets import check_disjoint, read_trial_set
+class SideData(NamedTuple):
+    """The options for what a back end may learn from besides its training vectors."""
 
-    data: dict[str, Any] = {
-        name: read.embeddings(paths) for name, paths in (("unlabeled", unlabeled), ("cohort", cohort)) if paths
-    }
-    cohorts = [data["cohort"]] if cohort else [train, data.get("unlabeled")]
-    settings.acting_under({idle.DRAWN_COHORT: idle.may_draw_cohort(settings.backend().normalization, cohorts)})
-    if trials := read_trial_set("dev", dev or (), key, enroll, read, vb.Embeddings):
-        if not allow_shared:
-            check_disjoint("training", train.facts, "dev", trials.data.value.facts)
-        data["dev"] = Dev(trials.data.value, trials.trials, trials.enrollment)  # type: ignore[arg-type]
-    return data
+    unlabeled: options.Unlabeled = None
+    cohort: Annotated[list[Path] | None, option("The cohort for score normalisation.", metavar="EMB")] = None
+    dev: options.DevData = None
+    dev_key: options.DevKey = None
+    dev_enroll: options.DevEnroll = None
+    allow_shared: options.AllowShared = False
+
+    def arguments(self, read: "Reader", settings: "vb.Settings", train: "vb.Embeddings") -> dict[str, Any]:
+        """As `Backend.fit` and `compare` take them."""
+        from voxbayes.experiments import idle
+        from voxbayes.experiments.datasets import check_disjoint, read_trial_set
+
+        unlabeled, cohort = (read.embeddings(paths) if paths else None for paths in (self.unlabeled, self.cohort))
+        is_drawn = idle.may_draw_cohort(settings.backend().normalization, [cohort] if cohort else [train, unlabeled])
+        settings.acting_under({idle.DRAWN_COHORT: is_drawn})
+        dev = read_trial_set("dev", self.dev or (), self.dev_key, self.dev_enroll, read, vb.Embeddings)
+        if dev and not self.allow_shared:
+            check_disjoint("training", train.facts, "dev", dev.data.value.facts)
+        return {"unlabeled": unlabeled, "cohort": cohort, "dev": dev and (dev.data.value, dev.trials, dev.enrollment)}
 
 
 @command("train-backend", *VECTORS, *LISTS, *HEAVY)
@@ -66,24 +64,18 @@ def train_backend(
             metavar="NAME",
         ),
     ] = None,
-    unlabeled: options.Unlabeled = None,
-    cohort: options.Cohort = None,
-    dev: options.DevData = None,
-    dev_key: options.DevKey = None,
-    dev_enroll: options.DevEnroll = None,
-    allow_shared: options.AllowShared = False,
+    *,
+    side: SideData,
     changes: options.Set = None,
 ) -> None:
     """Train a back end, which tunes itself. Settings: backend.*, scorer.*, adaptation.*, normalization.*."""
     from voxbayes.backend.sets import labelled_only, speaker_codes
-    from voxbayes.cli.terminal import show
 
     settings = _settings(changes, scorer)
-    settings.check_backend_data(unlabeled=unlabeled, cohort=cohort, dev=dev)
+    settings.check_backend_data(unlabeled=side.unlabeled, cohort=side.cohort, dev=side.dev)
     backend = settings.backend()
     train = read.embeddings(embeddings)
-    others = _side_data(read, settings, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
-    backend.fit(train, **others).save(output)
+    backend.fit(train, **side.arguments(read, settings, train)).save(output)
     show(backend.summary())
     reference = backend.scorer_.em_reference()
     if reference:
@@ -144,7 +136,6 @@ def identify(
     as_json: options.Json = False,
 ) -> None:
     """Rank the enrolled speakers for each recording."""
-    from voxbayes.cli.terminal import show, show_table
     from voxbayes.data.formats.table_writer import write_columns
     from voxbayes.system.loading import load_scorer
 
@@ -155,11 +146,8 @@ def identify(
     if output:
         write_columns(output, columns)
     if as_json:
-        print(
-            json.dumps(
-                summary | ({} if output else {"ranking": {name: column.tolist() for name, column in columns.items()}})
-            )
-        )
+        ranking = {} if output else {"ranking": {name: column.tolist() for name, column in columns.items()}}
+        print(json.dumps(summary | ranking))
         return
     if not output:
         show_table([list(columns), *map(list, zip(*(column.astype(str) for column in columns.values()), strict=True))])
@@ -183,16 +171,11 @@ def compare(
         str | None,
         option("The scorer that scorer.* sets, jb by default; or your own, as MODULE:CLASS.", metavar="NAME"),
     ] = None,
-    unlabeled: options.Unlabeled = None,
-    cohort: options.Cohort = None,
-    dev: options.DevData = None,
-    dev_key: options.DevKey = None,
-    dev_enroll: options.DevEnroll = None,
-    allow_shared: options.AllowShared = False,
+    *,
+    side: SideData,
     changes: options.Set = None,
 ) -> None:
     """Train and rank every back end; write report.html, and the winner as backend.h5."""
-    from voxbayes.cli.terminal import show, show_table
     from voxbayes.experiments.comparison import FILES
     from voxbayes.experiments.folder import OutputFolder
 
@@ -200,8 +183,7 @@ def compare(
     base = settings.backend()
     OutputFolder(output).claim(*FILES)  # before the long work
     train = read.embeddings(embeddings)
-    others = _side_data(read, settings, train, unlabeled, cohort, dev, dev_key, dev_enroll, allow_shared)
-    comparison = vb.compare(train, base=base, **others)
+    comparison = vb.compare(train, base=base, **side.arguments(read, settings, train))
     comparison.save(output)
     show_table(comparison.rows())
     show(f"\nJudged on {comparison.judged_on}. {' '.join(comparison.entries[0].evaluation.notes()[:-1])}")

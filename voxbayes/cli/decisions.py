@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import voxbayes as vb
 from voxbayes.cli import options
-from voxbayes.cli.diarization import MultiSpeaker, Rule, Speaker, TurnsFile, which
+from voxbayes.cli.diarization import VoiceOptions
 from voxbayes.cli.evaluation import with_models
 from voxbayes.cli.options import LISTS, Output, argument, command, option, words
 from voxbayes.cli.pretrained import Weights
+from voxbayes.cli.terminal import show, show_table
 from voxbayes.errors import about
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
-    from voxbayes.system.system import System
 
 Channels = Annotated[
     str | None,
@@ -53,7 +53,6 @@ def calibrate(
     changes: options.Set = None,
 ) -> None:
     """Learn to turn scores into log likelihood ratios; several files are fused. Settings: calibration.*."""
-    from voxbayes.cli.terminal import show, show_table
     from voxbayes.experiments.idle import FUSION
 
     settings = vb.Settings().update("calibration", quality=[word.lower() for word in words(quality)])
@@ -110,9 +109,8 @@ def verify(
     false_accept: FalseAccept = None,
     p_target: Prior = None,
     channel: Channels = None,
-    multi_speaker: MultiSpeaker = Rule.ask,
-    turns: TurnsFile = None,
-    speaker: Speaker = None,
+    *,
+    voice: VoiceOptions,
     weights: Weights = None,
     family: Annotated[
         str | None, option("The family of an ONNX model that does not tell it, such as wespeaker.", metavar="NAME")
@@ -123,10 +121,8 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Give the likelihood ratio that the recordings are of one speaker."""
-    from voxbayes.cli.terminal import show
     from voxbayes.compute.device import PLAIN_CPU
     from voxbayes.core.files import first_bytes
-    from voxbayes.reporting.case import case_record, write_case_report
     from voxbayes.system.loading import load_system, names_system
 
     system, audio = (files[0], files[1:]) if names_system(files[0]) else (None, files)
@@ -137,18 +133,17 @@ def verify(
         for path in audio:  # a mistyped name should not wait for a download
             first_bytes(path)
     *known, questioned = audio
-    chosen = which(multi_speaker, turns, speaker)
     with vb.using(PLAIN_CPU):
         model = recalibrated(load_system(system, family=family, weights=weights), calibration)
         verdict = model.verify(
-            known, questioned, p_target=p_target, false_accept=false_accept, channel=each(channel), **chosen
+            known, questioned, p_target=p_target, false_accept=false_accept, channel=each(channel), **voice._asdict()
         )
     if report:
-        write_case_report(report, model, verdict)
-    show(json.dumps(case_record(model, verdict)) if as_json else verdict)
+        vb.write_case_report(report, model, verdict)
+    show(json.dumps(vb.case_record(model, verdict)) if as_json else verdict)
 
 
-def recalibrated(system: "System", calibration: Path | None) -> "System":
+def recalibrated(system: "vb.System", calibration: Path | None) -> "vb.System":
     from voxbayes.system.loading import load_part
 
     with about(calibration):

@@ -2,16 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import voxbayes as vb
 from voxbayes.cli.options import AUDIO, Output, SkipBad, argument, command, option
 from voxbayes.cli.pretrained import Weights
+from voxbayes.cli.terminal import show
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
-    from voxbayes.data.scores import Scores
-    from voxbayes.system.voices import WhichVoice
 
 
 class Rule(StrEnum):
@@ -32,20 +31,22 @@ MultiSpeaker = Annotated[
         "those in the questioned one, or ignore it."
     ),
 ]
-TurnsFile = Annotated[Path | None, option("Use only these stretches of the recordings.", metavar="FILE.rttm")]
-Speaker = Annotated[
-    list[str] | None, option("The voice that is meant, as --turns or `diarize` names it; repeatable.", metavar="NAME")
-]
 _ROW_INCHES = 0.3
 _SHOWN = 20  # speakers
 
 
-def which(multi_speaker: Rule, turns: Path | None, speaker: list[str] | None) -> "WhichVoice":
-    """The three options above, as the library takes them."""
-    return {"multi_speaker": multi_speaker.value, "turns": turns, "speaker": speaker}
+class VoiceOptions(NamedTuple):
+    """The options that say which voice is meant, under the names of the library's arguments."""
+
+    multi_speaker: MultiSpeaker = Rule.ask
+    turns: Annotated[Path | None, option("Use only these stretches of the recordings.", metavar="FILE.rttm")] = None
+    speaker: Annotated[
+        list[str] | None,
+        option("The voice that is meant, as --turns or `diarize` names it; repeatable.", metavar="NAME"),
+    ] = None
 
 
-def write_stretches(path: Path, scores: "Scores") -> None:
+def write_stretches(path: Path, scores: "vb.Scores") -> None:
     """For each trial, the number of voices in its test recording, and where the best of them speaks."""
     from voxbayes.data.formats.table_writer import write_columns
 
@@ -80,7 +81,6 @@ def diarize(
     skip_bad: SkipBad = False,
 ) -> None:
     """Say who speaks when, as RTTM."""
-    from voxbayes.cli.terminal import show
     from voxbayes.data.formats.labels import write_skipped
     from voxbayes.system.loading import load_scorer, load_system
 

@@ -11,16 +11,15 @@ import typer
 import voxbayes as vb
 from voxbayes.cli import options
 from voxbayes.cli.options import LISTS, argument, command, numbers, option, words
+from voxbayes.cli.terminal import show
 from voxbayes.errors import InputError, about
 
 if TYPE_CHECKING:
     from voxbayes.backend.metrics.measures import EerKind
     from voxbayes.data.formats.reader import Reader
-    from voxbayes.data.scores import Scores
-    from voxbayes.data.trials import Trials
 
 
-def with_models(read: "Reader", trials: "Trials", enroll: Path | None) -> "Trials":
+def with_models(read: "Reader", trials: "vb.Trials", enroll: Path | None) -> "vb.Trials":
     from voxbayes.backend.metrics.conditions import with_enrollment
 
     return with_enrollment(trials, vb.read_enrollment(enroll), *read.tables) if enroll else trials
@@ -64,7 +63,6 @@ def evaluate(
     from voxbayes.backend.metrics.bootstrap import can_resample
     from voxbayes.backend.metrics.results import SIGN_HINT, aligned
     from voxbayes.backend.metrics.thresholds import FALSE_ACCEPT
-    from voxbayes.cli.terminal import show
     from voxbayes.data.formats.rttm import is_rttm
 
     if is_rttm(scores):
@@ -82,7 +80,7 @@ def evaluate(
         raise InputError(f"{scores} does not say which trials are targets. Give the key with --key.")
     trials = with_models(read, read.key(key) if key else given.trials, enroll)
     with about(scores):
-        systems: dict[str, Scores] = {str(scores): given.on(trials)}
+        systems = {str(scores): given.on(trials)}
     trials = systems[str(scores)].trials  # the first system's facts name the speakers for both
     if against:
         with about(against):

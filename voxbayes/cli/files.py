@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import voxbayes as vb
 from voxbayes.cli.frontend import Family
 from voxbayes.cli.options import AUDIO, LISTS, Set, argument, command, option
+from voxbayes.cli.terminal import show
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
@@ -30,7 +31,6 @@ def info(
     kind: As = None,
 ) -> None:
     """Say what a file holds."""
-    from voxbayes.cli.terminal import show
     from voxbayes.system.description import describe
 
     show(describe(read.anything(file, kind.value if kind else None)))

@@ -95,10 +95,9 @@ def embed(
     skip_bad: SkipBad = False,
 ) -> None:
     """Extract one vector per recording. The output's name may end in .h5, .ark, .scp or .npz."""
-    from voxbayes.frontend.extractor import Extractor
     from voxbayes.system.loading import load_part
 
-    model = load_part(Extractor, extractor, family=family)  # type: ignore[type-abstract]
+    model = load_part(vb.Extractor, extractor, family=family)  # type: ignore[type-abstract]
     recordings = read.data(data)
     with job(output, skip_bad) as (work, skipped):
         vectors = model.transform(recordings, work=work, skipped=skipped)  # type: ignore[arg-type]  # a ladder takes vectors

@@ -13,14 +13,14 @@ import typer
 import voxbayes as vb
 from voxbayes.cli import options
 from voxbayes.cli.decisions import Channels, FalseAccept, Prior, each
-from voxbayes.cli.diarization import MultiSpeaker, Rule, Speaker, TurnsFile, which
+from voxbayes.cli.diarization import VoiceOptions
 from voxbayes.cli.options import AUDIO, app, argument, command, option
 from voxbayes.cli.pretrained import Weights
+from voxbayes.cli.terminal import show, show_table
 from voxbayes.errors import InputError, about
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
-    from voxbayes.system.gallery import Gallery
 
 group = typer.Typer(help="Enrol people, and verify or identify recordings against them.", no_args_is_help=True)
 app.add_typer(group, name="gallery")
@@ -34,7 +34,7 @@ NewSystem = Annotated[
 ]
 
 
-def _opened(file: str) -> "Gallery":
+def _opened(file: str) -> "vb.Gallery":
     from voxbayes.core.files import protecting_inputs
 
     with protecting_inputs():  # what is read in here may be written again afterwards
@@ -54,7 +54,7 @@ def _locked(file: str) -> Iterator[None]:
         raise InputError(f"{file}: cannot be changed ({error.strerror}).") from error
 
 
-def _opened_or_new(file: str, system: Path | None, weights: Path | None) -> "Gallery":
+def _opened_or_new(file: str, system: Path | None, weights: Path | None) -> "vb.Gallery":
     from voxbayes.system.loading import load_system
 
     if not Path(file).exists():
@@ -68,15 +68,13 @@ def _opened_or_new(file: str, system: Path | None, weights: Path | None) -> "Gal
 
 @command("add", "jobs", group=group)
 def add(
-    read: "Reader",
     file: File,
     name: Name,
     audio: Annotated[list[Path], argument("AUDIO...", "The person's recordings.")],
     replace: Annotated[bool, option("Enrol a person anew, and forget the earlier recordings.", "--replace")] = False,
     channel: Channels = None,
-    multi_speaker: MultiSpeaker = Rule.ask,
-    turns: TurnsFile = None,
-    speaker: Speaker = None,
+    *,
+    voice: VoiceOptions,
     system: NewSystem = None,
     weights: Weights = None,
 ) -> None:
@@ -85,9 +83,8 @@ def add(
         raise InputError(f"{name} is a file, where the person's name belongs. Give the name before the recordings.")
     with _locked(file):
         gallery = _opened_or_new(file, system, weights)
-        (gallery.replace if replace else gallery.add)(
-            name, audio, channel=each(channel), **which(multi_speaker, turns, speaker)
-        )
+        enrol = gallery.replace if replace else gallery.add
+        enrol(name, audio, channel=each(channel), **voice._asdict())
         gallery.save(file)
 
 
@@ -96,9 +93,7 @@ def add_all(
     read: "Reader",
     file: File,
     data: Annotated[list[Path], argument("DATA...", "Labelled audio or embeddings, such as a folder for each person.")],
-    multi_speaker: MultiSpeaker = Rule.ask,
-    turns: TurnsFile = None,
-    speaker: Speaker = None,
+    voice: VoiceOptions,
     system: NewSystem = None,
     weights: Weights = None,
 ) -> None:
@@ -106,12 +101,12 @@ def add_all(
     recordings = read.data(data)
     with _locked(file):
         gallery = _opened_or_new(file, system, weights)
-        gallery.add_all(recordings, **which(multi_speaker, turns, speaker))
+        gallery.add_all(recordings, **voice._asdict())
         gallery.save(file)
 
 
 @command("remove", group=group)
-def remove(read: "Reader", file: File, names: Annotated[list[str], argument("NAME...", "The people.")]) -> None:
+def remove(file: File, names: Annotated[list[str], argument("NAME...", "The people.")]) -> None:
     """Remove people, and all that the file holds of them."""
     with _locked(file), about(file):
         gallery = _opened(file)
@@ -121,9 +116,7 @@ def remove(read: "Reader", file: File, names: Annotated[list[str], argument("NAM
 
 
 @command("use", group=group)
-def use(
-    read: "Reader", file: File, system: Annotated[Path, argument("SYSTEM", "A system with the same extractor.")]
-) -> None:
+def use(file: File, system: Annotated[Path, argument("SYSTEM", "A system with the same extractor.")]) -> None:
     """Keep the people, and take another back end or calibration."""
     from voxbayes.system.loading import load_system
 
@@ -132,10 +125,8 @@ def use(
 
 
 @command("list", group=group)
-def list_people(read: "Reader", file: File, as_json: options.Json = False) -> None:
+def list_people(file: File, as_json: options.Json = False) -> None:
     """List the people, with their numbers of recordings and seconds of speech."""
-    from voxbayes.cli.terminal import show_table
-
     facts = _opened(file).summary()
     speech = [None if math.isnan(seconds) else round(seconds, 1) for seconds in facts["net_speech"].tolist()]
     rows = sorted(zip(facts.ids, map(int, facts["recordings"]), speech, strict=True))
@@ -148,35 +139,25 @@ def list_people(read: "Reader", file: File, as_json: options.Json = False) -> No
 
 @command("verify", group=group)
 def verify(
-    read: "Reader",
     file: File,
     name: Name,
     audio: Questioned,
     false_accept: FalseAccept = None,
     p_target: Prior = None,
     channel: Channels = None,
-    multi_speaker: MultiSpeaker = Rule.ask,
-    turns: TurnsFile = None,
-    speaker: Speaker = None,
+    *,
+    voice: VoiceOptions,
     as_json: options.Json = False,
 ) -> None:
     """Give the likelihood ratio that a recording is of this person."""
-    from voxbayes.cli.terminal import show
-
     verdict = _opened(file).verify(
-        name,
-        audio,
-        p_target=p_target,
-        false_accept=false_accept,
-        channel=each(channel),
-        **which(multi_speaker, turns, speaker),
+        name, audio, p_target=p_target, false_accept=false_accept, channel=each(channel), **voice._asdict()
     )
     show(json.dumps(verdict.to_dict()) if as_json else verdict)
 
 
 @command("identify", group=group)
 def identify(
-    read: "Reader",
     file: File,
     audio: Questioned,
     top: Annotated[int, typer.Option(min=1, help="How many people to list.", metavar="N")] = 5,
@@ -185,20 +166,12 @@ def identify(
     ] = None,
     p_target: Annotated[float | None, option("Decide at this prior that the speaker is enrolled.", metavar="P")] = None,
     channel: Channels = None,
-    multi_speaker: MultiSpeaker = Rule.ask,
-    turns: TurnsFile = None,
-    speaker: Speaker = None,
+    *,
+    voice: VoiceOptions,
     as_json: options.Json = False,
 ) -> None:
     """Rank the people by their likelihood ratios for a recording."""
-    from voxbayes.cli.terminal import show
-
     found = _opened(file).identify(
-        audio,
-        top=top,
-        p_target=p_target,
-        false_accept=false_accept,
-        channel=each(channel),
-        **which(multi_speaker, turns, speaker),
+        audio, top=top, p_target=p_target, false_accept=false_accept, channel=each(channel), **voice._asdict()
     )
     show(json.dumps(found.to_dict()) if as_json else found)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import voxbayes as vb
 from voxbayes.cli.frontend import job
 from voxbayes.cli.options import HEAVY, VECTORS, Output, Set, Unlabeled, Vectors, command, option
+from voxbayes.cli.terminal import show
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
@@ -41,16 +42,15 @@ def pseudo_label(
 ) -> None:
     """Cluster unlabelled vectors, and write a table of id and speaker for --labels. Settings: pseudo.*."""
     from voxbayes.backend.clustering.speakers import SAMPLE
-    from voxbayes.cli.terminal import show
     from voxbayes.experiments.idle import SAMPLED_CLUSTERS
-    from voxbayes.reporting.plots import plot_speaker_count, save_plot
+    from voxbayes.reporting.plots import save_plot
     from voxbayes.system.loading import load_part
 
     settings, data = vb.Settings().override(changes or (), ["pseudo"]), read.embeddings(embeddings)
     labeler = settings.acting_under({SAMPLED_CLUSTERS: len(data) > SAMPLE}).build(vb.PseudoLabeler, "pseudo")
     labeler.fit(data, backend=load_part(vb.Backend, backend) if backend else None)
     plot = plot or output.with_name(f"{output.stem}.count.png")
-    save_plot(plot, lambda axis: plot_speaker_count(labeler, axis=axis))
+    save_plot(plot, lambda axis: vb.plot_speaker_count(labeler, axis=axis))
     vb.write_labels(output, labeler.labels_)
     show(f"{labeler.count_:,} speakers, labelled by clustering; {plot} shows the choice.")
     if data.facts.known("speaker").all():

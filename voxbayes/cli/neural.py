@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import voxbayes as vb
 from voxbayes.cli.frontend import Family
 from voxbayes.cli.options import AUDIO, Audio, Folder, Set, SkipBad, argument, command, option
+from voxbayes.cli.terminal import show
 
 if TYPE_CHECKING:
     from voxbayes.core.work import Work
@@ -64,12 +65,12 @@ def train_neural(
     from voxbayes.experiments.sections import NETWORK_SECTIONS
     from voxbayes.experiments.settings import config_text
     from voxbayes.frontend.neural.distributed import ProcessGroup
-    from voxbayes.frontend.neural.importing import import_network, names_importable
+    from voxbayes.frontend.neural.importing import names_importable
     from voxbayes.system.loading import load_part
 
     earlier: vb.NeuralExtractor | None
     if start and names_importable(start):
-        earlier = import_network(start, family=family)
+        earlier = vb.import_network(start, family=family)
     elif family:
         raise vb.InputError("--family is for a --start that is an ONNX file or a PyTorch checkpoint.")
     else:
@@ -89,7 +90,6 @@ def search_cells(
     read: "Reader", config: Config, audio: Audio, output: Folder, changes: Set = None, skip_bad: SkipBad = False
 ) -> None:
     """Search DARTS cells, draw them, and write DIR/genotype.toml for train-neural. Settings: the config's tables."""
-    from voxbayes.cli.terminal import show
     from voxbayes.experiments.papers.darts import SEARCH_FILES, save_cells
     from voxbayes.experiments.sections import CONFIG_SECTIONS
 

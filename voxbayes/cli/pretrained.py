@@ -1,13 +1,11 @@
 """The command for ready-made systems."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import voxbayes as vb
 from voxbayes.cli.options import argument, command, option
-
-if TYPE_CHECKING:
-    from voxbayes.data.formats.reader import Reader
+from voxbayes.cli.terminal import show
 
 Weights = Annotated[
     Path | None, option("The pretrained model's ONNX file, in place of a download.", metavar="FILE.onnx")
@@ -16,13 +14,11 @@ Weights = Annotated[
 
 @command("pretrained")
 def pretrained(
-    read: "Reader",
     name: Annotated[str | None, argument("[NAME]", "A ready-made system; without it, they are listed.")] = None,
     output: Annotated[Path | None, option("The file to write.", "-o", "--output", metavar="FILE")] = None,
     weights: Weights = None,
 ) -> None:
     """List the ready-made systems, or save one whole, so that it needs no download again."""
-    from voxbayes.cli.terminal import show
     from voxbayes.core.checks import check_choice
     from voxbayes.system.pretrained import DEFAULT, MODELS, ReadyMade, shipped
 

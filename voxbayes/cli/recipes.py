@@ -9,6 +9,7 @@ import voxbayes as vb
 from voxbayes.cli import options
 from voxbayes.cli.frontend import Family
 from voxbayes.cli.options import AUDIO, HEAVY, LISTS, argument, command, option
+from voxbayes.cli.terminal import show, show_table
 
 if TYPE_CHECKING:
     from voxbayes.data.formats.reader import Reader
@@ -19,13 +20,11 @@ _RECIPES = sorted(file.stem for file in Path(str(resources.files("voxbayes.exper
 
 @command("demo", *HEAVY)
 def demo(
-    read: "Reader",
     output: Annotated[
         Path | None, option("Keep the audio and the system here.", "-o", "--output", metavar="DIR")
     ] = None,
 ) -> None:
     """Run the whole pipeline on simulated voices, and compare the scorers."""
-    from voxbayes.cli.terminal import show, show_table
     from voxbayes.experiments.demo import EVAL_SPEAKERS, TRAIN_SPEAKERS, run_demo
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -82,7 +81,6 @@ def run(
 
     The last four are large. With -small after the name, as in dku-small, each runs on two cores.
     """
-    from voxbayes.cli.terminal import show
     from voxbayes.experiments.settings import split_sweep
 
     lists = {"train": train, "unlabeled": unlabeled, "eval": test, "dev": dev}
@@ -93,7 +91,8 @@ def run(
         "data", **{name: [str(Path(path).absolute()) for path in paths] for name, paths in lists.items() if paths}
     )
     settings.update("data", **{name: str(path.absolute()) for name, path in files.items() if path})
-    settings.update("data", **({"allow_shared_speakers": True} if allow_shared else {}))
+    if allow_shared:
+        settings.update("data", allow_shared_speakers=True)
     if extractor:
         is_file = Path(extractor).is_file()
         settings.update("extractor", source=str(Path(extractor).absolute()) if is_file else extractor)
