@@ -8,6 +8,7 @@ import numpy as np
 
 from voxbayes.compute import linalg
 from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import Facts
 from voxbayes.data.ids import exact_rows
 
 DEGRADATION = "degradation"  # the fact: 0 for the average original, and 1 for the average copy
@@ -15,12 +16,17 @@ _SHRINKAGE = 0.5
 _MOST_ROWS = 20_000
 
 
+def original_rows(facts: Facts) -> np.ndarray:
+    """For each row, the row that it is a degraded copy of, or else its own."""
+    own = np.arange(len(facts))
+    rows = exact_rows(facts["copy_of"], facts.ids) if "copy_of" in facts else own
+    return np.where(rows >= 0, rows, own)
+
+
 def learn_degradation(train: Embeddings) -> np.ndarray | None:
     """(D + 1,): the weights and the offset of Fisher's discriminant between copies and originals, if there are both."""
-    if "copy_of" not in train.facts:
-        return None
-    sources = exact_rows(train.facts["copy_of"], train.ids)
-    copies = np.flatnonzero(sources >= 0)[:_MOST_ROWS]
+    sources = original_rows(train.facts)
+    copies = np.flatnonzero(sources != np.arange(len(train)))[:_MOST_ROWS]
     if len(copies) < 2:
         return None
     originals = train.vectors[sources[copies]]

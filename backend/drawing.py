@@ -89,9 +89,9 @@ def draw_trials(
         else:
             pairs = _pairs_within(group, spare * count, rng)
         pairs = pairs[:, differ[pairs[0]] != differ[pairs[1]]]
-        return (
-            _balanced(pairs, facts.numbers("duration"), count) if balance_durations and pairs.size else pairs[:, :count]
-        )
+        if balance_durations and pairs.size:
+            return _balanced(pairs, facts.numbers("duration"), count)
+        return pairs[:, :count]
 
     same, different = draw(speakers, occasion, targets), draw(genders, speakers, nontargets)
     if not different.size:

@@ -8,7 +8,7 @@ import numpy as np
 
 from voxbayes.backend.drawing import gender_codes, occasions
 from voxbayes.data.facts import Facts
-from voxbayes.data.ids import as_text, categorize, ranks_within
+from voxbayes.data.ids import as_text, categorize, in_turns, ranks_within
 from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.errors import InputError
 
@@ -74,9 +74,8 @@ def draw_field_trials(facts: Facts, targets: int, ratio: float = NONTARGETS_PER_
 def _sample_originals(facts: Facts, rng: np.random.Generator) -> Facts:
     """All copies, and as many originals of each speaker as there is room for."""
     copied = facts.known(CONDITION)
-    originals = rng.permutation(np.flatnonzero(~copied))
-    in_turns = originals[np.argsort(ranks_within(facts.categories("speaker").codes[originals]), kind="stable")]
-    return facts.take(np.r_[np.sort(in_turns[:_ORIGINALS]), np.flatnonzero(copied)])
+    originals = in_turns(rng.permutation(np.flatnonzero(~copied)), facts.categories("speaker").codes)
+    return facts.take(np.r_[np.sort(originals[:_ORIGINALS]), np.flatnonzero(copied)])
 
 
 def _models(speaker: np.ndarray, condition: np.ndarray, occasion: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxbayes.core import limits
-from voxbayes.core.files import PathLike, reading
+from voxbayes.core.files import PathLike, reading, sha256_of
 from voxbayes.core.tree import Node
 from voxbayes.data import audio
 from voxbayes.data.audio.source import CHANNEL_INDEX, joined, one_channel
@@ -88,8 +88,8 @@ class Clips(Utterances):
         """The SHA-256 of a file's bytes; for samples, that of the channel as little-endian float32."""
         path, channel, *_ = self.source(row)
         if path not in self._held:
-            with reading(path) as source, source.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            with reading(path):
+                return sha256_of(path)
         clip = self._held[path]
         return hashlib.sha256(clip if _is_bytes(clip) else _samples_of(clip, channel)[0].astype("<f4").data).hexdigest()
 

@@ -103,6 +103,14 @@ class Facts(Stored):
             )
         return self[name]
 
+    def training_speakers(self) -> np.ndarray:
+        """(N,): each row's speaker, which a training must know."""
+        if "speaker" not in self:
+            raise InputError(
+                "training needs speakers: a speaker column, or a folder per speaker. Or join them with `labels=`."
+            )
+        return self.complete("speaker")
+
     def categories(self, name: str) -> Categories:
         """A complete column as codes from 0, and the text that each code stands for."""
         return categorize(as_text(self.complete(name)))

@@ -122,3 +122,8 @@ def ranks_within(group: np.ndarray) -> np.ndarray:
     sizes, ranks = np.bincount(group), np.empty(len(group), np.intp)
     ranks[np.argsort(group, kind="stable")] = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return ranks
+
+
+def in_turns(rows: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """These rows as their groups take turns: the first of each group, then the second. `group` has every row's."""
+    return rows[np.argsort(ranks_within(group[rows]), kind="stable")]

@@ -160,12 +160,9 @@ class Encoder:
                 self.number(size)
             self.parts.append((array.ravel()[triangle(len(array))] if packed else array).tobytes())
         else:
-            rows = [
-                " ".join(row[: k + 1 if packed else None]) for k, row in enumerate(np.atleast_2d(array).astype(str))
-            ]
-            self.parts.append(
-                (" [" + "".join(("\n  " if array.ndim == 2 else " ") + row for row in rows) + " ]\n").encode()
-            )
+            cells, before_row = np.atleast_2d(array).astype(str), "\n  " if array.ndim == 2 else " "
+            rows = [before_row + " ".join(row[: k + 1 if packed else None]) for k, row in enumerate(cells)]
+            self.parts.append(f" [{''.join(rows)} ]\n".encode())
         return self
 
     def compressed(self, matrix: np.ndarray) -> Self:

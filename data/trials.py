@@ -52,12 +52,8 @@ class Trials(Stored):
     def __post_init__(self) -> None:
         if not len(self.i):
             raise InputError("holds no trials.")
-        columns = [
-            self.j,
-            *([] if self.target is None else [self.target]),
-            *(c.codes for c in self.conditions.values()),
-        ]
-        if any(column.shape != self.i.shape for column in columns):
+        columns = [self.j, self.target, *(condition.codes for condition in self.conditions.values())]
+        if any(column is not None and column.shape != self.i.shape for column in columns):
             raise InputError("the columns of the trial list differ in length.")
         for rows, side in () if self.is_anonymous else ((self.i, self.enroll), (self.j, self.test)):
             if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(side):

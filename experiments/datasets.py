@@ -72,19 +72,13 @@ class Datasets:
         if not files.train:
             raise InputError("there is no training data. Name it as data.train in the recipe. Or pass `train=`.")
         train = read_stamped(files.train, reader)
-        unlabeled = (
-            read_stamped([_unlabeled_part(path) for path in files.unlabeled], reader) if files.unlabeled else None
-        )
+        unlabeled = read_stamped(list(map(_unlabeled_part, files.unlabeled)), reader) if files.unlabeled else None
         with about(", ".join(files.train)):
-            if "speaker" not in train.value.facts:
-                raise InputError(
-                    "training needs speakers: a speaker column, or a folder per speaker. Or join them with `labels=`."
-                )
-            train.value.facts.complete("speaker")
+            train.value.facts.training_speakers()
         dev = read_trial_set("dev", files.dev, files.dev_key, files.dev_enroll, reader)
         test = read_trial_set("eval", files.eval, files.key, files.enroll, reader)
-        with about(", ".join(files.train)):
-            if test is None:
+        if test is None:
+            with about(", ".join(files.train)):
                 train, test = _split(train, "evaluation")
         datasets = cls(train, unlabeled, dev, test)
         sets = {role: source.value for role, source in datasets.by_role().items()}
@@ -159,10 +153,9 @@ def check_disjoint(name: str, facts: Facts, other_name: str, other: Facts) -> No
 
 def read_stamped(paths: Sequence[PathLike], reader: Reader, *kinds: type[Record]) -> Stamped[Data]:
     data = reader.data(paths, *kinds)
-    # Statistics may be too large to hash.
-    return Stamped(
-        data, stamp(data.facts, [file_state(Path(path)) for path in paths]) if isinstance(data, Stats) else stamp(data)
-    )
+    if isinstance(data, Stats):  # they may be too large to hash
+        return Stamped(data, stamp(data.facts, [file_state(Path(path)) for path in paths]))
+    return Stamped(data, stamp(data))
 
 
 def read_trial_set(

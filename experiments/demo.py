@@ -29,9 +29,8 @@ def run_demo(folder: PathLike) -> dict[str, Evaluation]:
             for name, speakers, seed in (("train", TRAIN_SPEAKERS, 1), ("eval", EVAL_SPEAKERS, 2)):
                 simulate_corpus(voices / name, speakers, seed=seed)
     lists = {name: [str(folder / "simulated" / name / "list.tsv")] for name in ("train", "eval")}
-    settings = (
-        Settings.of_recipe("ivector").update("data", **lists).update("ubm", components=64).update("ivector", rank=50)
-    ).update("field", training_share=0.2, calibration_copies=250)
+    settings = Settings.of_recipe("ivector").update("data", **lists).update("ubm", components=64)
+    settings.update("ivector", rank=50).update("field", training_share=0.2, calibration_copies=250)
     result = run_recipe(settings, folder)
     train, test = (Embeddings.load(folder / f"{name}.emb.h5") for name in lists)
     with progress.quiet():

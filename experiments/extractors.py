@@ -25,7 +25,7 @@ from voxbayes.frontend.ivector.extractor import IVectorExtractor
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.neural.extractor import NeuralExtractor
 
-_FINAL_ITERATIONS = 1
+_FINAL_ITERATIONS = 1  # after the held-out speakers join
 _PILOT_PARTS = 3  # with more held out, the pilot scores lower than the final extractor, and ratios lean to "same"
 _LEAST_CALIBRATION_SPEAKERS = 6
 
@@ -203,7 +203,7 @@ class IVectors(ExtractorStage):
     def trained(self) -> Stamped[IVectorExtractor]:
         if self.pilot is None:
             return self._train("extractor", self.model.iterations)
-        return self._train("extractor", self._final_iterations, start=self.pilot)
+        return self._train("extractor", _FINAL_ITERATIONS, start=self.pilot)
 
     @cached_property
     def held_out_speakers(self) -> np.ndarray | None:
@@ -218,7 +218,7 @@ class IVectors(ExtractorStage):
         """The extractor as it is before the held-out speakers join."""
         if self.held_out_speakers is None:
             return None
-        iterations = max(1, self.model.iterations - self._final_iterations)
+        iterations = max(1, self.model.iterations - _FINAL_ITERATIONS)
         return self._train("pilot", iterations, without=self.held_out_speakers)
 
     def unheard(self) -> Unheard | None:
@@ -234,10 +234,6 @@ class IVectors(ExtractorStage):
     @cached_property
     def _pilot_stage(self) -> "_Pilot":
         return _Pilot(self)
-
-    @property
-    def _final_iterations(self) -> int:
-        return min(_FINAL_ITERATIONS, -(-self.model.iterations // 2))
 
     def _train(
         self,

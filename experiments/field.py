@@ -7,7 +7,7 @@ import numpy as np
 
 from voxbayes.backend.drawing import gender_codes, occasions
 from voxbayes.core.component import Component, Fraction, Natural, register
-from voxbayes.data.ids import categorize, ranks_within
+from voxbayes.data.ids import categorize, in_turns, ranks_within
 from voxbayes.data.utterances import Utterances
 from voxbayes.frontend.augmentation.augmenter import Augmenter
 from voxbayes.frontend.augmentation.copies import DegradedCopies
@@ -26,7 +26,8 @@ _FIRST_SHARED = 1 << 32  # the seeds of shared conditions start here, so that th
 class Field(Component):
     """A share of the training recordings gets a degraded copy, and the calibration's speakers get so many more.
 
-    The other settings are the chances and ranges of `Augmentation`.
+    The other settings, but for the seed, are those of `Augmentation` that apply to whole recordings. They stand here
+    again because their defaults are harsher.
     """
 
     training_share: Fraction = 0.5
@@ -52,9 +53,7 @@ class Field(Component):
         count = min(round(self.training_share * len(audio)), _MOST_TRAINING_COPIES)
         if not count:
             return None
-        shuffled = rng.permutation(len(audio))
-        turns = ranks_within(audio.facts.categories("speaker").codes[shuffled])
-        rows = np.sort(shuffled[np.argsort(turns, kind="stable")[:count]])
+        rows = np.sort(in_turns(rng.permutation(len(audio)), audio.facts.categories("speaker").codes)[:count])
         seeds = self.seed * _MOST_TRAINING_COPIES + np.arange(count)
         return DegradedCopies.of(audio, rows, seeds, rng.uniform(3, 8, count), Augmenter.of(self._augmentation()))
 
@@ -77,7 +76,7 @@ class Field(Component):
         while sum(map(len, groups)) < min(self.calibration_copies, _MOST_PER_RECORDING * len(audio)):
             rows = rng.permutation(np.flatnonzero(pools == rng.choice(pools)))
             rows = rows[np.isin(speaker[rows], rng.permutation(np.unique(speaker[rows]))[:_SHARING_SPEAKERS])]
-            rows = rows[np.argsort(ranks_within(occasion[rows]), kind="stable")]  # each occasion before any repeats
+            rows = in_turns(rows, occasion)  # each occasion before any repeats
             groups.append(rows[ranks_within(speaker[rows]) < _SHARING_RECORDINGS])
         if not groups:
             return None

@@ -1,6 +1,5 @@
 """An output folder that knows which of its files we wrote, and so never loses one of the user's."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from voxbayes.core.files import PathLike, check_output, write_bytes
+from voxbayes.core.files import PathLike, check_output, sha256_of, write_bytes
 from voxbayes.errors import InputError, some
 
 log = logging.getLogger(__name__)
@@ -125,7 +124,4 @@ def file_state(path: Path) -> list[int]:
 
 
 def _digest(path: Path) -> str | None:
-    if not path.is_file() or path.stat().st_size > _LARGEST_HASHED:
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of(path) if path.is_file() and path.stat().st_size <= _LARGEST_HASHED else None

@@ -115,9 +115,8 @@ class Settings:
     def with_values(self, values: Mapping[str, object], sections: Collection[str] = SECTIONS) -> "Settings":
         """A copy with these `values`, whose keys are SECTION.KEY. Only these `sections` may be named."""
         touched = tuple(key.partition(".")[0] + "." for key in values)  # what was asked of those is now a base
-        changed = Settings(
-            dict(self.tables), frozenset([*values, *(k for k in self.asked if not k.startswith(touched))])
-        )
+        still_asked = [key for key in self.asked if not key.startswith(touched)]
+        changed = Settings(dict(self.tables), frozenset([*values, *still_asked]))
         with suppress(InputError):  # a fault in the old settings shows later, if it is still there
             changed._drop_implied(values)
         for key, value in values.items():

@@ -1,5 +1,6 @@
 """A corpus of simulated voices, written as a user's would be."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,8 @@ def simulate_corpus(
         return rows
 
     with progress.task("Simulating voices", speakers) as advance:
-        ids, paths, names, days, genders = zip(
-            *(row for rows in parallel.run(record, range(speakers)) for row in rows), strict=True
-        )
+        rows = chain.from_iterable(parallel.run(record, range(speakers)))
+    ids, paths, names, days, genders = zip(*rows, strict=True)
     facts = Facts(ids, path=paths, speaker=names, session=days, gender=genders)
     write_labels(Path(folder, "list.tsv"), facts)
     return Utterances(facts.assign(path=[str(Path(folder, path).absolute()) for path in paths]))

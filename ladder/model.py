@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxbayes.backend.chain import Chain
+from voxbayes.backend.degradation import original_rows
 from voxbayes.backend.drawing import draw_trials, hold_out, testable_speakers
 from voxbayes.backend.metrics.curve import Curve
 from voxbayes.backend.scorers.bilinear import Cosine
@@ -21,8 +22,6 @@ from voxbayes.core.component import Fitted, register
 from voxbayes.core.stored import Weights
 from voxbayes.core.work import Work
 from voxbayes.data.embeddings import Embeddings, as_embeddings
-from voxbayes.data.facts import Facts
-from voxbayes.data.ids import exact_rows
 from voxbayes.data.record import Record
 from voxbayes.data.trials import Trials
 from voxbayes.errors import InputError, about, import_extra
@@ -123,7 +122,7 @@ class Ladder(LadderSettings, Transform, Extractor):
         labelled = np.concatenate([domain.vectors for domain in rest])
         classes = np.concatenate([codes[0], *(own + codes[0].max() + 1 for own in codes[1:])])
         everything = np.concatenate([rest[0].vectors, *(domain.vectors for domain in inputs[1:])])
-        originals = np.r_[_originals(rest[0].facts), len(rest[0]) : len(everything)]
+        originals = np.r_[original_rows(rest[0].facts), len(rest[0]) : len(everything)]
         layers, self.errors_ = train(self, labelled, classes, everything, originals, validate, checkpoint)
         self.mean_, self.encoder_ = means[-1], Encoder(layers)
         log.info(
@@ -167,12 +166,6 @@ class Ladder(LadderSettings, Transform, Extractor):
         embeddings = as_embeddings(data)
         embeddings.check_matches(self.n_features_in_, self.extractor_, "the ladder network's training data")
         return embeddings
-
-
-def _originals(facts: Facts) -> np.ndarray:
-    """For each row, the row that it is a degraded copy of, or else its own."""
-    rows = exact_rows(facts.columns.get("copy_of", facts.ids), facts.ids)
-    return np.where(rows >= 0, rows, np.arange(len(facts)))
 
 
 def _scaled(vectors: np.ndarray) -> np.ndarray:

@@ -206,9 +206,8 @@ class Boosted(Component):
         return _xgboost().Booster(model_file=bytearray(self.trees_))
 
     def apply(self, columns: np.ndarray) -> np.ndarray:
-        return self._booster.inplace_predict(columns, predict_type="margin", base_margin=columns[:, 0]).astype(
-            np.float64
-        )
+        llrs = self._booster.inplace_predict(columns, predict_type="margin", base_margin=columns[:, 0])
+        return llrs.astype(np.float64)
 
 
 def _xgboost() -> Any:

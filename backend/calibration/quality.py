@@ -49,11 +49,8 @@ def quality_columns(systems: Sequence[Scores], measures: Sequence[str], length: 
     for measure in measures:
         if measure in ("speaker", "id"):
             raise InputError(f"{measure!r} would give the answer away, so it cannot be a quality measure.")
-        able = [
-            (k, scores)
-            for k, scores in enumerate(systems)
-            if _has(scores, length if measure == "duration" else measure)
-        ]
+        needed = length if measure == "duration" else measure
+        able = [(k, scores) for k, scores in enumerate(systems) if _has(scores, needed)]
         if not able:
             measured = measure == "duration" and length == "net_speech"
             remedy = _REMEDIES.get("acoustics" if measured else measure, "Join it with `labels=`.")
@@ -62,9 +59,8 @@ def quality_columns(systems: Sequence[Scores], measures: Sequence[str], length: 
             )
         for k, scores in able if measure in _PER_SYSTEM else able[:1]:
             suffix = f" of system {k + 1}" if len(systems) > 1 and measure in _PER_SYSTEM else ""
-            columns |= {
-                name + suffix: column for name, column in _columns(scores, measure, length, min_duration).items()
-            }
+            for name, column in _columns(scores, measure, length, min_duration).items():
+                columns[name + suffix] = column
     return columns
 
 

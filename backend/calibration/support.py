@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from voxbayes.backend.metrics.bootstrap import target_speakers
 from voxbayes.backend.metrics.conditions import Speakers
 from voxbayes.core.component import Component, register
 from voxbayes.data.facts import Facts
@@ -53,9 +54,8 @@ class Check(NamedTuple):
         found = []
         for side in (harder, easier):
             severity = self.severity(side)
-            found.append(
-                float(side[np.where(severity <= np.quantile(severity, _USUAL) + 1, severity, -np.inf).argmax()])
-            )
+            usual = severity <= np.quantile(severity, _USUAL) + 1
+            found.append(float(side[np.where(usual, severity, -np.inf).argmax()]))
         return found
 
 
@@ -90,9 +90,7 @@ class Support(Component):
         labels, sample = trials.labels, slice(None, None, len(trials) // _SAMPLE + 1 | 1)
         voices, pairs = int(labels.sum()), int((~labels).sum())
         if speakers:
-            voices = len(np.unique(speakers.enroll[labels]))
-            first, second = np.sort([speakers.enroll[~labels][sample], speakers.test[~labels][sample]], axis=0)
-            pairs = len(np.unique(first.astype(np.int64) * speakers.count + second))
+            voices, pairs = target_speakers(speakers, labels), speakers.take(~labels).take(sample).distinct_pairs()
         limits = {}
         for name, check in CHECKS.items():
             enroll, test = _values(trials.enroll, name), _values(trials.test, name)
@@ -123,9 +121,8 @@ class Support(Component):
         for name, limits in self.limits.items():
             check = CHECKS[name]
             enroll, test = (check.severity(_values(facts, name)) for facts in (trials.enroll, trials.test))
-            for who, combine, limit in zip(
-                ("A recording has", "Both sides have"), (np.fmax, np.minimum), limits, strict=True
-            ):
+            rules = ("A recording has", np.fmax), ("Both sides have", np.minimum)
+            for (who, combine), limit in zip(rules, limits, strict=True):
                 start = check.severity(np.array(limit)) + _MARGIN
                 if (enroll > start).any() or (test > start).any():
                     steps = np.fmax(combine(enroll[trials.i], test[trials.j]) - start, 0)

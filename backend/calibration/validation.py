@@ -58,7 +58,7 @@ def sample_trials(speakers: Speakers | None, labels: np.ndarray) -> tuple[np.nda
     drawn = [rng.choice(own, min(len(own), most), replace=False) for own, most in zip(classes, _TESTED, strict=True)]
     rows = np.sort(np.concatenate(drawn))
     if speakers:
-        return rows, speakers._replace(enroll=speakers.enroll[rows], test=speakers.test[rows])
+        return rows, speakers.take(rows)
     return rows, Speakers(np.arange(len(rows)), np.arange(len(rows)), len(rows), inferred=True)
 
 
@@ -86,8 +86,7 @@ class Validation(Component):
             return None
         validation = cls()
         validation.targets_, validation.nontargets_ = np.sort(llrs[labels]), np.sort(llrs[~labels])
-        first, second = np.sort([speakers.enroll[~labels], speakers.test[~labels]], axis=0)
-        validation.pairs_ = len(np.unique(first.astype(np.int64) * speakers.count + second))
+        validation.pairs_ = speakers.take(~labels).distinct_pairs()
         return validation
 
     @derived

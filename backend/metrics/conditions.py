@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxbayes.data.facts import Facts
-from voxbayes.data.ids import Categories, as_text, categorize, locate
+from voxbayes.data.ids import Categories, Selection, as_text, categorize, locate
 from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.errors import InputError, some
 
@@ -88,6 +88,14 @@ class Speakers(NamedTuple):
     count: int  # type: ignore[assignment]
     inferred: bool
 
+    def take(self, rows: Selection) -> "Speakers":
+        return self._replace(enroll=self.enroll[rows], test=self.test[rows])
+
+    def distinct_pairs(self) -> int:
+        """How many pairs of speakers meet in these trials, on whichever sides."""
+        first, second = np.sort([self.enroll, self.test], axis=0)
+        return len(np.unique(first.astype(np.int64) * self.count + second))
+
     def describe(self) -> str:
         how = " (taken to be the connected components of the target trials)" if self.inferred else ""
         return f"{self.count:,} speakers{how}"
@@ -108,9 +116,8 @@ def speakers_of(trials: Trials) -> Speakers:
         from scipy.sparse.csgraph import connected_components
 
         links = (enroll[trials.labels], test[trials.labels])
-        _, codes = connected_components(
-            coo_array((np.ones(len(links[0]), bool), links), (len(names),) * 2), directed=False
-        )
+        graph = coo_array((np.ones(len(links[0]), bool), links), (len(names), len(names)))
+        _, codes = connected_components(graph, directed=False)
     used = np.zeros(codes.max() + 1, bool)
     used[codes[enroll]] = used[codes[test]] = True
     codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]

@@ -57,11 +57,8 @@ class Curve:
         return cls(masses, np.diff(edges.ravel(), prepend=0, append=len(nontargets)).astype(np.float64))
 
     @classmethod
-    def of(cls, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Self:
-        if weights is None:
-            return cls.of_sorted(np.sort(scores[labels]), np.sort(scores[~labels]))
-        cuts = np.unique(scores[labels])
-        return cls.of_bins(cuts, 2 * bins_of(cuts, scores) + labels, weights)
+    def of(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
+        return cls.of_sorted(np.sort(scores[labels]), np.sort(scores[~labels]))
 
     @classmethod
     def of_bins(cls, cuts: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> Self:

@@ -87,9 +87,8 @@ class _Measurer:
         def one(part: int) -> Condition:
             rows = self.partition == part
             labels = self.trials.labels[rows]
-            metrics = (
-                self.measure(Ranking(self.scores.values[rows], labels)) if 0 < labels.sum() < len(labels) else None
-            )
+            has_both = 0 < labels.sum() < len(labels)
+            metrics = self.measure(Ranking(self.scores.values[rows], labels)) if has_both else None
             values = dict(zip(self.protocol.by, self.values[part], strict=True))
             return Condition(values, int(labels.sum()), int((~labels).sum()), metrics)
 

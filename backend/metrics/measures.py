@@ -102,9 +102,8 @@ class Ranking:
             scores.sort()
             return scores
 
-        return parallel.run(
-            ordered, zip(*parallel.run(split, parallel.blocks(len(self.scores), 4 * _BLOCK)), strict=True)
-        )
+        pairs = parallel.run(split, parallel.blocks(len(self.scores), 4 * _BLOCK))
+        return parallel.run(ordered, zip(*pairs, strict=True))
 
     @cached_property
     def _slots(self) -> tuple[np.ndarray, np.ndarray]:

@@ -232,6 +232,5 @@ def format_measure(name: str, value: float) -> str:
 
 
 def flatten(pooled: Metrics, equalized: Metrics | None = None) -> dict[str, float]:
-    return pooled.flat() | {
-        f"equalized.{name}": value for name, value in (equalized.flat() if equalized else {}).items()
-    }
+    further = equalized.flat() if equalized else {}
+    return pooled.flat() | {f"equalized.{name}": value for name, value in further.items()}

@@ -91,12 +91,11 @@ def _on_clusters(problem: Problem, seed: int) -> Validation:
     assert problem.unlabeled and problem.clusters is not None
     clustered = Embeddings(problem.unlabeled.vectors, speaker=problem.clusters)
     quick = replace(problem, scorer=problem.scorer.for_tuning())
-    return Validation(
-        [
-            (replace(quick, unlabeled=clustered.take(rest), clusters=problem.clusters[rest]), held_out)
-            for rest, held_out in make_folds(clustered, seed)
-        ]
-    )
+    splits = [
+        (replace(quick, unlabeled=clustered.take(rest), clusters=problem.clusters[rest]), held_out)
+        for rest, held_out in make_folds(clustered, seed)
+    ]
+    return Validation(splits)
 
 
 def _revise(choice: Choice, grids: dict[str, Grid], validation: Validation, where: str, reasons: list[str]) -> Choice:
@@ -126,9 +125,8 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
     if method not in ("auto", "clusters"):
         return [method]
     if len(unlabeled) > MOST_CLUSTERED:
-        problem.unlabeled = unlabeled = unlabeled.take(
-            np.random.default_rng(0).permutation(len(unlabeled))[:MOST_CLUSTERED]
-        )
+        sample = np.random.default_rng(0).permutation(len(unlabeled))[:MOST_CLUSTERED]
+        problem.unlabeled = unlabeled = unlabeled.take(sample)
     vectors = problem.chain(choice.changed(adaptation="center")).for_clustering(unlabeled.vectors)
     found = find_speakers(vectors, problem.adaptation.speakers)
     problem.clusters = found.labels

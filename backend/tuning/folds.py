@@ -61,14 +61,14 @@ def make_folds(data: Embeddings, seed: int = 0) -> list[Fold]:
 def pooled(parts: Sequence[Scores]) -> Scores:
     """The folds' scores as one list."""
     lists = [part.trials for part in parts]
-    sides, rows = [], []
-    for side, index in (("enroll", "i"), ("test", "j")):
-        tables = [getattr(trials, side) for trials in lists]
-        offsets = np.cumsum([0, *map(len, tables)])
-        sides.append(Facts.concat(tables))
-        rows.append(
-            np.concatenate([getattr(trials, index) + offset for trials, offset in zip(lists, offsets, strict=False)])
-        )
-    trials = Trials(sides[0], sides[1], rows[0], rows[1], np.concatenate([trials.labels for trials in lists]))
+    enroll, i = _stacked([own.enroll for own in lists], [own.i for own in lists])
+    test, j = _stacked([own.test for own in lists], [own.j for own in lists])
+    trials = Trials(enroll, test, i, j, np.concatenate([own.labels for own in lists]))
     raw = None if parts[0].raw is None else np.concatenate([part.raw for part in parts])
     return replace(parts[0], trials=trials, values=np.concatenate([part.values for part in parts]), raw=raw)
+
+
+def _stacked(tables: list[Facts], rows: list[np.ndarray]) -> tuple[Facts, np.ndarray]:
+    """The tables end to end, and where each one's `rows` then lie."""
+    offsets = np.cumsum([0, *map(len, tables[:-1])])
+    return Facts.concat(tables), np.concatenate([own + offset for own, offset in zip(rows, offsets, strict=True)])

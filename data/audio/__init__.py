@@ -107,9 +107,8 @@ def command_output(command: str) -> bytes:
     """What a Kaldi-style `command |` prints. Callers make sure that the user asked for this."""
     result = subprocess.run(command.removesuffix("|"), shell=True, capture_output=True, stdin=subprocess.DEVNULL)
     if result.returncode:
-        raise InputError(
-            f"failed with status {result.returncode}: {result.stderr.decode(errors='replace')[-300:].strip()}"
-        )
+        complaint = result.stderr.decode(errors="replace")[-300:].strip()
+        raise InputError(f"failed with status {result.returncode}: {complaint}")
     return result.stdout
 
 

@@ -1,6 +1,5 @@
 """Exporting a set of files that belong together into a folder, which may hold the user's own."""
 
-import hashlib
 import json
 import logging
 import tempfile
@@ -8,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from voxbayes.core.files import PathLike, check_output, write_text
+from voxbayes.core.files import PathLike, check_output, sha256_of, write_text
 from voxbayes.errors import InputError, some
 
 log = logging.getLogger(__name__)
@@ -33,8 +32,8 @@ def exporting(path: PathLike, family: Collection[str]) -> Iterator[Path]:
 
 
 def _move_in(scratch: Path, folder: Path, family: Collection[str]) -> None:
-    new = {file.name: _digest(file) for file in scratch.iterdir()}
-    present = {name: _digest(folder / name) for name in sorted({*family, *new}) if (folder / name).exists()}
+    new = {file.name: sha256_of(file) for file in scratch.iterdir()}
+    present = {name: sha256_of(folder / name) for name in sorted({*family, *new}) if (folder / name).exists()}
     record = _read_record(folder)
     theirs = [name for name, digest in present.items() if digest not in (record.get(name), new.get(name))]
     if theirs:
@@ -58,8 +57,3 @@ def _read_record(folder: Path) -> dict[str, str]:
     with suppress(FileNotFoundError, ValueError, TypeError):
         return dict(json.loads((folder / RECORD).read_bytes()))
     return {}
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,7 +9,8 @@ from voxbayes.core.registry import register
 from voxbayes.core.stored import Stored
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.formats import kaldi, sidekit, trial_lists
-from voxbayes.data.formats.kaldi_directory_writer import write_data_directory
+from voxbayes.data.formats.export_folder import exporting
+from voxbayes.data.formats.kaldi_directory_writer import DATA_FILES, write_data_directory
 from voxbayes.data.formats.labels import write_labels
 from voxbayes.data.formats.vectors import write_embeddings
 from voxbayes.data.frames import Frames
@@ -118,7 +119,8 @@ class DataDirectoryExporter(Exporter[Utterances]):
     tools = ("kaldi",)
 
     def write(self, item: Utterances, path: Path) -> None:
-        write_data_directory(path, item)
+        with exporting(path, DATA_FILES) as folder:
+            write_data_directory(folder, item)
 
 
 @register(short="trial-matrix")

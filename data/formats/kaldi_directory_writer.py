@@ -6,24 +6,18 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from voxbayes.core.files import PathLike, first_bytes, write_text
+from voxbayes.core.files import first_bytes, write_text
 from voxbayes.data import audio
 from voxbayes.data.audio.source import CHANNEL_INDEX
-from voxbayes.data.formats.export_folder import exporting
 from voxbayes.data.utterances import Utterances
 from voxbayes.errors import InputError, some
 
 # The files that describe a data directory's recordings, and so must all come from one list.
-_DATA_FILES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2dur", "reco2dur", "spk2gender", "feats.scp", "vad.scp")
+DATA_FILES = ("wav.scp", "segments", "utt2spk", "spk2utt", "utt2dur", "reco2dur", "spk2gender", "feats.scp", "vad.scp")
 
 
-def write_data_directory(folder: PathLike, utterances: Utterances) -> None:
+def write_data_directory(folder: Path, utterances: Utterances) -> None:
     """wav.scp, utt2spk and spk2utt; also segments and utt2dur where the list has times and durations."""
-    with exporting(folder, _DATA_FILES) as staging:
-        _write_lists(staging, utterances)
-
-
-def _write_lists(folder: Path, utterances: Utterances) -> None:
     facts, ids = utterances.facts, utterances.ids.tolist()
     speakers = [speaker or name for speaker, name in zip(facts.columns.get("speaker", ids), ids, strict=True)]
     if spaced := [name for name in dict.fromkeys([*ids, *speakers]) if len(name.split()) != 1]:
@@ -32,10 +26,8 @@ def _write_lists(folder: Path, utterances: Utterances) -> None:
         raise InputError("a row joins several stretches of a recording, which Kaldi's segments cannot. List each one.")
 
     def write(name: str, pairs: Iterable[tuple[str, object]]) -> None:
-        write_text(
-            Path(folder, name),
-            "".join(f"{key} {value}\n" for key, value in sorted(pairs, key=lambda pair: pair[0].encode())),
-        )
+        in_byte_order = sorted(pairs, key=lambda pair: pair[0].encode())
+        write_text(folder / name, "".join(f"{key} {value}\n" for key, value in in_byte_order))
 
     sources = [utterances.source(row) for row in range(len(ids))]
     entry_of = cache(_entry)

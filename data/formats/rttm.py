@@ -96,7 +96,8 @@ class Rttm(Format):
 def _turn(cells: list[str]) -> tuple[str, float, float, str]:
     """After the speaker stand at most a confidence and a look-ahead, so a word there is part of a name."""
     unnamed = len(cells) < 8 or cells[7] == "<NA>"
-    if cells[0].upper() != "SPEAKER" or unnamed or not re.fullmatch(r"(?i)( (<?NA>?|[-+\d.,e]+)){0,2}", _tail(cells)):
+    ends_well = len(cells) <= 10 and all(re.fullmatch(r"(?i)<?NA>?|[-+\d.,e]+", cell) for cell in cells[8:])
+    if cells[0].upper() != "SPEAKER" or unnamed or not ends_well:
         raise InputError(f"{' '.join(cells)[:120]!r} is no turn of an RTTM file. {_LAYOUT}")
     try:
         start, duration = (float(cell.replace(",", ".")) for cell in cells[3:5])
@@ -105,7 +106,3 @@ def _turn(cells: list[str]) -> tuple[str, float, float, str]:
     if not (0 <= start < math.inf and 0 <= duration < math.inf):
         raise InputError(f"the start and the duration must be seconds, not {cells[3]!r} and {cells[4]!r}. {_LAYOUT}")
     return cells[1], start, start + duration, cells[7]
-
-
-def _tail(cells: list[str]) -> str:
-    return "".join(f" {cell}" for cell in cells[8:])

@@ -19,6 +19,7 @@ from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.errors import InputError
 
 _FACTORS = ("mean", "f", "g", "h", "sigma")
+_SIDES, _BOSARIS_SIDES = ("modelset", "segset"), ("ID/row_ids", "ID/column_ids")
 
 
 class _Datasets:
@@ -98,10 +99,7 @@ def _id_map(data: _Datasets) -> Node:
 
 
 def _trials(data: _Datasets) -> Node:
-    bosaris = "ID/row_ids" in data
-    models, segments = (
-        Facts(data(name)) for name in (("ID/row_ids", "ID/column_ids") if bosaris else ("modelset", "segset"))
-    )
+    models, segments = (Facts(data(name)) for name in (_BOSARIS_SIDES if _BOSARIS_SIDES[0] in data else _SIDES))
 
     def matrix(name: str) -> np.ndarray:
         array, shape = data(name), (len(models), len(segments))
@@ -182,13 +180,10 @@ def write_trials(path: PathLike, record: Trials | Scores, *, bosaris: bool = Fal
         array[trials.i, trials.j] = values
         return array
 
-    names = ("ID/row_ids", "ID/column_ids") if bosaris else ("modelset", "segset")
-    arrays = dict(zip(names, (trials.enroll.ids, trials.test.ids), strict=True))
+    arrays = dict(zip(_BOSARIS_SIDES if bosaris else _SIDES, (trials.enroll.ids, trials.test.ids), strict=True))
     if isinstance(record, Scores):
-        arrays |= {
-            "scores": matrix(record.values, np.float64),
-            "score_mask": matrix(1, np.uint8 if bosaris else np.int8),
-        }
+        arrays["scores"] = matrix(record.values, np.float64)
+        arrays["score_mask"] = matrix(1, np.uint8 if bosaris else np.int8)
     else:
         arrays["trial_mask"] = matrix(1 if trials.target is None else np.where(trials.target, 1, -1), np.int8)
     _write(path, arrays | ({"file_format": np.array(["2.0"], dtype=object)} if bosaris else {}))

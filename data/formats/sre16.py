@@ -73,11 +73,8 @@ class Release:
             read_table(self.root / "metadata" / f"{name}.tsv", _HEADER) for name in ("calls", "call_sides", "subjects")
         )
         call = _column(key, "call_id")
-        speaker = (
-            _column(key, "subject_id")
-            if "subject_id" in key.names
-            else _look_up(sides, {"call_id": call}, "subject_id")
-        )
+        is_named = "subject_id" in key.names
+        speaker = _column(key, "subject_id") if is_named else _look_up(sides, {"call_id": call}, "subject_id")
         columns = {"speaker": speaker, "session": call, "language": _look_up(calls, {"call_id": call}, "language_id")}
         columns["gender"] = _look_up(subjects, {"subject_id": speaker}, "sex")
         if phone := next((name for name in sides.names if "phone" in name), None):

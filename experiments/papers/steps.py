@@ -26,11 +26,11 @@ def normalized_branch(run: Run, network: ExtractorStage, train: Stamped[Embeddin
     return train_branch(network, run.recipe.backend, "normalized", train=train, cohort=train, adaptive=False)
 
 
-def rival_branch(run: Run, network: ExtractorStage, train: Stamped[Embeddings] | None = None) -> Branch:
+def rival_branch(run: Run, network: ExtractorStage) -> Branch:
     """For a table without a row of its own for normalisation: plain, unless the recipe names a method."""
     if run.recipe.backend.normalization.method in ("auto", "none"):
-        return plain_branch(run, network, train=train)
-    return normalized_branch(run, network, train)
+        return plain_branch(run, network)
+    return normalized_branch(run, network)
 
 
 def best_rival(run: Run, branches: Iterable[Branch]) -> Fused:

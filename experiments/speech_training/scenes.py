@@ -31,7 +31,6 @@ class Mixer:
     talks: list[Talk]
     sounds: list[np.ndarray]
     rng: np.random.Generator
-    simulated_share: float = 0.08
 
     def __post_init__(self) -> None:
         self.rooms = [simulate_room(RATE, self.rng) for _ in range(500)]
@@ -40,7 +39,7 @@ class Mixer:
     def example(self) -> Example:
         rng = self.rng
         talk, spoken = self._talk(), rng.random() < 0.68
-        if spoken and rng.random() < self.simulated_share:
+        if spoken and rng.random() < 0.08:
             talk = simulated_talk(rng)
         if spoken:
             foreground, speech = self._with_speech(talk)

@@ -13,6 +13,7 @@ from voxbayes.frontend.speech.network import BANDS, DILATIONS, network_input
 log = logging.getLogger(__name__)
 
 _WIDTH = 64
+_PEAK_RATE = 6e-3
 _BATCH_FRAMES = 8000
 _CROP_FRAMES = 32, 50, 76, 150, 298, 298, 298, 298
 # The middle and the spread of each output: log odds, bandwidth, SNR, reverberation and distortion.
@@ -55,17 +56,10 @@ class SpeechNetwork(nn.Module):
         return [array.numpy().astype(np.float16) for array in arrays] + last
 
 
-def train(
-    network: SpeechNetwork,
-    bands: np.ndarray,
-    targets: np.ndarray,
-    steps: int,
-    rng: np.random.Generator,
-    peak_rate: float = 6e-3,
-) -> None:
+def train(network: SpeechNetwork, bands: np.ndarray, targets: np.ndarray, steps: int, rng: np.random.Generator) -> None:
     """On (examples, frames, BANDS) log powers and their (examples, frames / 2, outputs) targets."""
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peak_rate, total_steps=steps, pct_start=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _PEAK_RATE, total_steps=steps, pct_start=0.05)
     losses = []
     for step in range(1, steps + 1):
         frames, truth = _batch(bands, targets, rng)

@@ -58,11 +58,7 @@ class TrainingSet:
     def read(cls, config: Config, data: Utterances, skipped: Skipped | None) -> Self:
         """From audio with a `speaker` fact. With `skipped`, bad recordings are noted there and left out."""
         facts = check_audio(data).facts
-        if "speaker" not in facts:
-            raise InputError(
-                "training needs speakers: a speaker column, or a folder per speaker. Or join them with `labels=`."
-            )
-        data = data.take(facts.complete("speaker") != NO_SPEAKER)
+        data = data.take(facts.training_speakers() != NO_SPEAKER)
         torch_device()  # all that can be refused at once is, before the audio is read
         ProcessGroup.current().share(config.training.batch)
         _check_speakers(data)

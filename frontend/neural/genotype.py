@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxbayes.core.component import check_choice
+from voxbayes.core.checks import check_choice
 from voxbayes.errors import InputError
 
 OPERATIONS = ("zero", "identity", "max", "average", "sep3", "sep5", "dil3", "dil5")

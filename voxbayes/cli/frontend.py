@@ -75,9 +75,8 @@ def train_ivector(
     from voxbayes.experiments.datasets import read_stamped
     from voxbayes.system.loading import load_part
 
-    extractor = (
-        vb.Settings.of_recipe("ivector").override(changes or (), ["ivector"]).build(vb.IVectorExtractor, "ivector")
-    )
+    settings = vb.Settings.of_recipe("ivector").override(changes or (), ["ivector"])
+    extractor = settings.build(vb.IVectorExtractor, "ivector")
     training = read_stamped(data, read, vb.Stats, vb.Recordings)
     assert isinstance(training.value, vb.Stats | vb.Recordings)
     model = load_part(vb.UBM, ubm) if ubm else None

@@ -6,23 +6,12 @@ from copy import copy, deepcopy
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    ClassVar,
-    Literal,
-    Self,
-    TypeAlias,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
 
-from voxbayes.core.checks import check_choice as check_choice
+from voxbayes.core.checks import check_choice
 from voxbayes.core.registry import recipe_name, resolve
 from voxbayes.core.registry import register as register
 from voxbayes.core.state import Fitted as Fitted

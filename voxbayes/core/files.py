@@ -1,5 +1,6 @@
 """Opening and replacing files, with errors that name them."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -66,6 +67,11 @@ def first_bytes(path: PathLike, count: int = 4096) -> bytes:
         return file.read(count)
 
 
+def sha256_of(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def is_hdf5(path: PathLike) -> bool:
     return first_bytes(path, 8) == b"\x89HDF\r\n\x1a\n"
 
@@ -105,5 +111,4 @@ def write_bytes(path: PathLike, data: bytes) -> None:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode())

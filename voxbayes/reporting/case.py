@@ -64,7 +64,8 @@ def write_case_report(path: PathLike, system: System, verdict: Verdict) -> None:
     assert verdict.llr is not None
     parts = [paragraph(_finding(verdict.llr, verdict.digits, bool(verdict.voices)), "result"), paragraph(_MEANING)]
     parts += [paragraph(f"Outside the calibration: {warning}", "warning") for warning in verdict.warnings]
-    parts += [heading("Propositions"), table(_propositions(verdict), header=False)]
+    propositions = [[name.replace("_", " ").capitalize(), text] for name, text in _propositions_of(verdict).items()]
+    parts += [heading("Propositions"), table(propositions, header=False)]
     parts += [heading("Likelihood ratio"), table(_ratio_rows(verdict, verdict.llr), header=False)]
     parts += [paragraph(NEAR_BOUND)] if verdict.near_bound else []
     parts += [heading("Recordings"), *map(table, _recording_tables(verdict))]
@@ -87,12 +88,12 @@ def _finding(llr: float, digits: int, has_voices: bool) -> str:
     if times == "1":
         return "The evidence is about as probable under either proposition, and supports neither."
     if has_voices:
-        more, less = ("one", "none")[:: 1 if llr > 0 else -1]
+        more, less = ("one", "none") if llr > 0 else ("none", "one")
         return (
             f"The evidence is about {times} times more probable if {more} of the questioned voices is the known "
             f"speaker's than if {less} is."
         )
-    more, less = ("the known speaker", "someone else")[:: 1 if llr > 0 else -1]
+    more, less = ("the known speaker", "someone else") if llr > 0 else ("someone else", "the known speaker")
     return (
         f"The evidence is about {times} times more probable if the questioned speaker is {more} than if it is {less}."
     )
@@ -100,10 +101,6 @@ def _finding(llr: float, digits: int, has_voices: bool) -> str:
 
 def _propositions_of(verdict: Verdict) -> dict[str, str]:
     return _AMONG_VOICES if verdict.voices else PROPOSITIONS
-
-
-def _propositions(verdict: Verdict) -> Rows:
-    return [[name.replace("_", " ").capitalize(), text] for name, text in _propositions_of(verdict).items()]
 
 
 def _ratio_rows(verdict: Verdict, llr: float) -> Rows:

@@ -83,14 +83,8 @@ def plot_histograms(scores: Scores | ArrayLike, key: Key = None, *, axis: "Axes 
     classes, axis = _start(scores, key, axis)
     edges = np.histogram_bin_edges(np.array([np.quantile(own, [0.0005, 0.9995]) for own in classes], np.float64), 80)
     for (name, color), own in zip(_CLASSES.items(), classes, strict=True):
-        axis.stairs(
-            np.histogram(own, edges)[0] / len(own) / np.diff(edges),
-            edges,
-            fill=True,
-            alpha=0.5,
-            label=name,
-            color=color,
-        )
+        density = np.histogram(own, edges)[0] / len(own) / np.diff(edges)
+        axis.stairs(density, edges, fill=True, alpha=0.5, label=name, color=color)
     axis.set(xlabel="Score", ylabel="Density", title="Score distributions")
     axis.legend()
     return axis
@@ -107,9 +101,8 @@ def plot_tippett(
     (targets, others), axis = _start(scores, key, axis)
     ends = [np.quantile(own, [0.001, 0.999]) for own in (targets, others)]
     grid = np.linspace(np.min(ends), np.max(ends), _POINTS)
-    for (name, color), share in zip(
-        _CLASSES.items(), (_share_below(targets, grid), 1 - _share_below(others, grid)), strict=True
-    ):
+    shares = _share_below(targets, grid), 1 - _share_below(others, grid)
+    for (name, color), share in zip(_CLASSES.items(), shares, strict=True):
         axis.plot(grid / np.log(10) if calibrated else grid, share, label=name, color=color)
     if calibrated:
         axis.axvline(0, color="gray", linewidth=0.8)

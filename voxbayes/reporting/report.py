@@ -1,6 +1,5 @@
 """One self-contained HTML page on a system's scores."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,7 +8,7 @@ import numpy as np
 
 from voxbayes.backend.metrics.conditions import condition
 from voxbayes.backend.metrics.results import Evaluation
-from voxbayes.core.files import PathLike, reading
+from voxbayes.core.files import PathLike, reading, sha256_of
 from voxbayes.data.scores import Scores
 from voxbayes.reporting import plots
 from voxbayes.reporting.page import Draw, Rows, figures, heading, now, paragraph, table, write_page
@@ -90,8 +89,8 @@ def _provenance(systems: Mapping[str, Scores], files: Sequence[PathLike]) -> Row
         model = f", from the model with fingerprint {scores.source}" if scores.source else ""
         rows.append(["Scores", f"{name}: {_KINDS[scores.calibrated]}{model}"])
     for path in files:
-        with reading(path) as source, source.open("rb") as file:
-            rows.append(["File", f"{path}, SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"])
+        with reading(path):
+            rows.append(["File", f"{path}, SHA-256 {sha256_of(path)}"])
     return [*rows, ["Software", f"voxbayes {__version__}"], ["Date", now()]]
 
 

@@ -20,9 +20,9 @@ def describe(stored: Stored) -> str:
         lines[0] += f", fingerprint {stored.fingerprint}"
     if isinstance(stored, Trials | Scores):
         trials = stored.trials if isinstance(stored, Scores) else stored
-        lines[0] += f" of {len(trials):,} trials" + (
-            "" if trials.target is None else f", {trials.target.sum():,} of them targets"
-        )
+        lines[0] += f" of {len(trials):,} trials"
+        if trials.target is not None:
+            lines[0] += f", {trials.target.sum():,} of them targets"
     if isinstance(stored, Enrollment):
         lines = [f"Enrollment of {len(set(stored.models)):,} models, with {len(stored.segments):,} segments"]
     if isinstance(stored, Record):
@@ -48,9 +48,8 @@ def _lines(name: str, node: Node) -> Iterator[str]:
             yield from (f"  {key.rstrip('_')}: {item}" for item in (value if key == "reasons_" else [value]))
     for key, array in node.arrays.items():
         short = isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.ndim == 1 and len(array) <= _SHOWN
-        yield f"  {key.rstrip('_')}: " + (
-            " ".join(f"{v:.6g}" for v in array) if short else " × ".join(map(str, array.shape))
-        )
+        shown = " ".join(f"{value:.6g}" for value in array) if short else " × ".join(map(str, array.shape))
+        yield f"  {key.rstrip('_')}: {shown}"
     for key, child in node.children.items():
         if f"{key}_" not in stored:  # the fitted part says more than the one that was asked for
             yield from (f"  {line}" for line in _lines(key.rstrip("_"), child))

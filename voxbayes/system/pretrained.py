@@ -4,7 +4,6 @@ Only our own small arrays ship, in NAME.h5 beside this file. To add a model, giv
 `python -m voxbayes.experiments.ready_made`.
 """
 
-import hashlib
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -16,7 +15,7 @@ from voxbayes.backend.calibration.calibration import Calibration
 from voxbayes.backend.pipeline import Backend
 from voxbayes.core.checks import check_choice
 from voxbayes.core.component import Component, Fitted, register
-from voxbayes.core.files import PathLike, reading
+from voxbayes.core.files import PathLike, reading, sha256_of
 from voxbayes.data.formats.onnx import download_pinned, read_model
 from voxbayes.errors import InputError, about
 from voxbayes.frontend.features.pipeline import Features
@@ -41,8 +40,8 @@ class Model(NamedTuple):
         if given:
             return Path(given)
         path = download_pinned(self.repository, self.revision, self.file)
-        with reading(path) as source, source.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+        with reading(path):
+            if sha256_of(path) != self.sha256:
                 raise InputError(f"has another SHA-256 than the pinned model. Delete {path.resolve()} and try again.")
         return path
 
