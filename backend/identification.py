@@ -1,6 +1,7 @@
 """Identification: which of the enrolled speakers, if any, speaks in each recording."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +10,12 @@ from voxbayes.backend.sides import gather
 from voxbayes.compute import parallel
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
-from voxbayes.data.ids import categorize, exact_rows
+from voxbayes.data.ids import categorize, exact_rows, import_pandas
 from voxbayes.data.trials import Enrollment, Trials
 from voxbayes.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _BLOCK_SCORES = 1 << 24
 _REPORTED = 5
@@ -30,6 +34,13 @@ class Identification:
     scores: np.ndarray
     accepted: np.ndarray
     ranks: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"Identification({len(self.ids):,} recordings, each with its {self.models.shape[1]} best models)"
+
+    def to_pandas(self) -> "DataFrame":
+        """The `columns`."""
+        return import_pandas().DataFrame(self.columns())
 
     def trials(self) -> Trials:
         """Each recording against each of its listed models, row by row."""

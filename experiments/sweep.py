@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import TYPE_CHECKING
 
 from voxbayes.backend.metrics.results import aligned
 from voxbayes.compute import progress
 from voxbayes.core.files import PathLike, protecting_inputs
 from voxbayes.core.work import stamp
 from voxbayes.data.formats.reader import Reader
+from voxbayes.data.ids import import_pandas
 from voxbayes.errors import InputError, about
 from voxbayes.experiments.folder import RECORD, OutputFolder
 from voxbayes.experiments.run import Run
@@ -17,6 +19,9 @@ from voxbayes.experiments.runner import Result, run_stages
 from voxbayes.experiments.settings import Settings
 from voxbayes.experiments.stages import Stages
 from voxbayes.experiments.table import ResultTable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _LONGEST_FOLDER_NAME = 80
 
@@ -30,6 +35,11 @@ class Sweep:
 
     def __repr__(self) -> str:
         return aligned(self.table)
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each run, with every measure. There are none if the trials have no labels."""
+        rows = [result.evaluation.flat() if result.evaluation else {} for result in self.results.values()]
+        return import_pandas().DataFrame(rows, index=list(self.results))
 
 
 def sweep(

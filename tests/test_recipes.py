@@ -135,6 +135,17 @@ def test_a_sweep_shares_its_stages_and_gives_one_table(cli, here, stats):
     assert Path("alone/scores.txt").read_text() == Path("out", names[-1], "scores.txt").read_text()
 
 
+def test_a_sweep_and_an_identification_as_data_frames(vectors):
+    pytest.importorskip("pandas")
+    settings = vb.Settings.of_recipe("backend").update("data", train="train.h5", eval="eval.h5")
+    swept = vb.sweep(settings, {"backend.scorer": ["cosine", "plda"]}, "out")
+    result, test = swept.results["backend.scorer=plda"], vb.load("eval.h5")
+    assert swept.to_pandas().loc["backend.scorer=plda", "eer"] == result.evaluation.eer
+    found = result.system.identify(test, {name: [name] for name in test.ids[::6]}, top=2)
+    assert repr(found) == "Identification(60 recordings, each with its 2 best models)"
+    assert found.to_pandas().query("rank == 1")["model"].tolist() == found.models[:, 0].tolist()
+
+
 def test_a_changed_label_retrains_no_extractor(cli, here, corpus):
     Path("utt2gender").write_text("sim2-000/0/0 x\n")
     command = ("run ivector -o out", SMALL, "--train", corpus / "eval/list.tsv")
