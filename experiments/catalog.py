@@ -1,7 +1,10 @@
-"""Recipes and network configs: TOML files, shipped or the user's own, each of which may build on another."""
+"""Recipes and network configs: TOML files, shipped or the user's own, each of which may build on a `base`.
+
+A base is another such file, or tables of its own, as in [base.pooling].
+"""
 
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -46,18 +49,26 @@ class Catalog:
                 own = tomllib.loads(text)
             except (tomllib.TOMLDecodeError, UnicodeError) as error:
                 raise InputError(f"is not valid TOML in UTF-8 ({error}).") from None
-            tables: Tables = {}
-            if "base" in own:
-                base = anchored(path.parent, "", "base", str(own.pop("base")))
+            base = own.pop("base", {})
+            if isinstance(base, dict):
+                tables = self._checked(base, path.parent)
+            else:
+                base = anchored(path.parent, "", "base", str(base))
                 tables, _ = self.read(str(base), [*followers, path.resolve()])
-            for section, table in own.items():
-                check_choice("table", section, self.sections)
-                if not isinstance(table, dict):
-                    raise InputError(f"{section} must be a table: [{section}]")
-                own[section] = {key: anchored(path.parent, section, key, value) for key, value in table.items()}
+            own = self._checked(own, path.parent)
             written = frozenset(f"{section}.{key}" for section, table in own.items() for key in table)
             is_early_record = text.startswith("[") and written >= self.always_recorded
             return overlaid(tables, own), frozenset() if shipped or is_early_record else written
+
+    def _checked(self, given: Mapping[str, object], folder: Path) -> Tables:
+        """With their paths taken from this folder."""
+        tables: Tables = {}
+        for section, table in given.items():
+            check_choice("table", section, self.sections)
+            if not isinstance(table, dict):
+                raise InputError(f"{section} must be a table: [{section}]")
+            tables[section] = {key: anchored(folder, section, key, value) for key, value in table.items()}
+        return tables
 
 
 def overlaid(base: Tables, changes: Tables) -> Tables:

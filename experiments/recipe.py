@@ -33,7 +33,7 @@ from voxbayes.experiments.sections import (
     Study,
     sections_within,
 )
-from voxbayes.experiments.settings import INLINE_CONFIGS, Settings, scorer_class, spelled_out, without_idle
+from voxbayes.experiments.settings import INLINE_CONFIGS, Settings, scorer_class, spelled_out
 from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.extractor import IVectorExtractor
@@ -108,8 +108,8 @@ class Recipe:
         return self._note(section, self._given.build(kind, section))
 
     def _note(self, section: str, component: Built) -> Built:
-        table = spelled_out(component) | self._given.table(section)
-        self.used.tables[section] = without_idle(section, component, table)
+        table, refused = spelled_out(component) | self._given.table(section), idle.idle_keys(section, component)
+        self.used.tables[section] = {key: value for key, value in table.items() if key not in refused}
         return component
 
     def _refuse_changes(self, section: str, why: str, actual: Component | None = None) -> None:

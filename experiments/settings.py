@@ -90,7 +90,12 @@ class Settings:
 
     def overlaid(self, other: "Settings") -> "Settings":
         """A copy in which the other's keys replace these."""
-        return Settings(overlaid(self.tables, other.tables), self.asked | other.asked)
+        touched = [section for section, table in other.tables.items() if table]
+        return Settings(overlaid(self.tables, other.tables), self._asked_outside(touched) | other.asked)
+
+    def _asked_outside(self, changed: Collection[str]) -> frozenset[str]:
+        """What was asked of a section is only a base for later changes to it."""
+        return frozenset(key for key in self.asked if key.partition(".")[0] not in changed)
 
     def only(self, sections: Iterable[str]) -> "Settings":
         """A copy with just these sections."""
@@ -114,9 +119,8 @@ class Settings:
 
     def with_values(self, values: Mapping[str, object], sections: Collection[str] = SECTIONS) -> "Settings":
         """A copy with these `values`, whose keys are SECTION.KEY. Only these `sections` may be named."""
-        touched = tuple(key.partition(".")[0] + "." for key in values)  # what was asked of those is now a base
-        still_asked = [key for key in self.asked if not key.startswith(touched)]
-        changed = Settings(dict(self.tables), frozenset([*values, *still_asked]))
+        touched = [key.partition(".")[0] for key in values]
+        changed = Settings(dict(self.tables), self._asked_outside(touched).union(values))
         with suppress(InputError):  # a fault in the old settings shows later, if it is still there
             changed._drop_implied(values)
         for key, value in values.items():
@@ -239,16 +243,13 @@ def spelled_out(component: Component) -> dict[str, object]:
     return {name: value for name, value in values.items() if name not in sections_within(type(component))}
 
 
-def without_idle(section: str, component: Component, table: Mapping[str, object]) -> dict[str, object]:
-    """The component's `table` as a file may hold it: without the keys that would be refused."""
-    refused = idle.idle_keys(section, component)
-    return {key: value for key, value in table.items() if key not in refused}
-
-
 def config_text(network: NeuralExtractor) -> str:
-    """A config that trains this network."""
-    tables = Settings.of_network(network).tables
-    return Settings({name: without_idle(name, getattr(network, name), tables[name]) for name in tables}).to_toml()
+    """A config for this very network. Keys that do not act are still in its fingerprint, so they form the base."""
+    settings, base = Settings.of_network(network), {}
+    for section, table in settings.tables.items():
+        if keys := idle.idle_keys(section, getattr(network, section)):
+            base[section] = {key: table.pop(key) for key in keys}
+    return settings.to_toml() + (f"\n{msgspec.toml.encode({'base': base}).decode()}" if base else "")
 
 
 def split_sweep(assignments: Iterable[str]) -> tuple[list[str], dict[str, list[object]]]:

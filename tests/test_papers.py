@@ -67,7 +67,7 @@ def test_every_recipes_networks_are_its_configs_also_from_a_copy(name, tmp_path,
     (copy := tmp_path / "settings.toml").write_text(recipe.used.to_toml())
     again = Recipe(vb.Settings.of_recipe(copy), data)
     expected = {config: vb.Settings.of_config(config).network().fingerprint for config in recipe.study.networks}
-    assert {config: network.fingerprint for config, network, _ in again.extractors} == expected
+    assert {own.name: own.model.fingerprint for own in again.extractors} == expected
     assert again.used.to_toml() == copy.read_text()
 
 

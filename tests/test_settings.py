@@ -179,8 +179,19 @@ def test_a_runs_record_leaves_out_what_did_not_act(vectors):
 def test_a_networks_record_is_a_config_for_it(here, name):
     network = vb.Settings.of_config(name).network()
     Path("record.toml").write_text(config_text(network))
-    assert vb.Settings.of_config("record.toml").network(network).fingerprint == network.fingerprint
-    assert vb.Settings.of_config("record.toml").network().features.dim == network.features.dim
+    assert vb.Settings.of_config("record.toml").network().fingerprint == network.fingerprint
+
+
+def test_a_change_may_switch_off_the_keys_of_a_networks_record(here):
+    Path("record.toml").write_text(config_text(vb.NeuralExtractor(loss=vb.Loss(margin=0.3))))
+    changed = vb.Settings.of_config("record.toml").overlaid(vb.Settings().override(["loss.name=softmax"]))
+    assert changed.network().loss.name == "softmax"
+
+
+def test_an_edited_networks_record_is_held_to_it(here):
+    Path("record.toml").write_text(config_text(vb.NeuralExtractor()).replace("heads = 16", "heads = 4"))
+    with pytest.raises(vb.InputError, match="heads has no effect"):
+        vb.Settings.of_config("record.toml").network()
 
 
 def test_the_records_of_0_2_0_are_accepted_with_their_idle_keys(vectors):
