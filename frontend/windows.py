@@ -79,8 +79,9 @@ def mel_bands(samples: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
     shift = round(rate * network.SHIFT_SECONDS)
     with using(PLAIN_CPU):
         margin = round(rate * network.FRAME_SECONDS) - shift
-        blocks = parallel.blocks(max(1, (len(samples) - margin) // shift), 2048)
-        bands = np.vstack([network.mel_bands(samples[b.start * shift : b.stop * shift + margin], rate) for b in blocks])
+        blocks = parallel.blocks(max(1, (len(samples) - margin) // shift), 256)
+        pieces = [samples[block.start * shift : block.stop * shift + margin] for block in blocks]
+        bands = np.vstack(parallel.run(lambda piece: network.mel_bands(piece, rate), pieces))
     edges = (np.arange(len(bands) + 1) * shift + margin / 2) / rate
     edges[[0, -1]] = 0, len(samples) / rate  # so that the parts of a long recording meet
     return bands, np.column_stack([edges[:-1], edges[1:]])

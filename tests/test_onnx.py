@@ -27,9 +27,17 @@ def test_the_export_equals_the_original_at_any_length(tmp_path, trunk, pooling):
     recordings = inputs(model, 3.07, 0.64, 0.1)
     expected = [eager(model.network(), frames) for frames in recordings]
     close(exported._embed_pieces(recordings), expected)
-    close(exported._session.run(["embs"], {"feats": np.stack([recordings[1]] * 3)})[0], [expected[1]] * 3)
+    close(exported._session(1).run(["embs"], {"feats": np.stack([recordings[1]] * 3)})[0], [expected[1]] * 3)
     assert exported.features.fingerprint == model.features.fingerprint
     assert b".py" not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_a_lone_recording_on_several_cores_gets_the_vector_that_it_gets_in_a_list(tmp_path):
+    model = randomized(toy())
+    vb.export(model, tmp_path / "model.onnx")
+    exported, recordings = vb.load(tmp_path / "model.onnx"), inputs(model, 3.07, 0.64)
+    with vb.using(jobs=3):
+        assert np.array_equal(exported.embed_frames(recordings[:1])[0], exported.embed_frames(recordings)[0])
 
 
 def without_torch(*words):

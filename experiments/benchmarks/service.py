@@ -13,9 +13,10 @@ import numpy as np
 import typer
 
 import voxbayes as vb
+from voxbayes.compute import parallel
 from voxbayes.compute.resources import current
 
-_REPEATS = 9
+_REPEATS = 25
 
 
 def best(*works: Callable[[], object], clock: Callable[[], float], repeats: int = _REPEATS) -> np.ndarray:
@@ -49,7 +50,9 @@ def main(speech: Path, weights: Path | None = None, people: int = 100_000, cpu_t
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads would slow ours
     session = onnxruntime.InferenceSession(extractor.to_onnx(), options)
 
-    filterbanks, name = extractor.features.clone(vad=False).transform, session.get_inputs()[0].name
+    # A threaded BLAS would spin after the filterbanks, and slow the model.
+    filterbanks = parallel.serial_blas()(extractor.features.clone(vad=False).transform)
+    name = session.get_inputs()[0].name
 
     def model(*clips: tuple[np.ndarray, int]) -> tuple[Callable[[], object], Callable[[], object]]:
         """From the samples, and from features that are ready."""

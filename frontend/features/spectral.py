@@ -79,7 +79,7 @@ class Spectral(Component):
             return bands, np.sum(power, axis=1) / self._fft_size if psf else energy * _INT16_SCALE**2
 
         count = 1 + (signal.shape[0] - length) // shift
-        parts = [block(frames) for frames in parallel.blocks(count, _BLOCK)]
+        parts = parallel.run(block, parallel.blocks(count, _BLOCK))
         bands, energy = (np.concat(part) for part in zip(*parts, strict=True))
         energy = np.log(np.maximum(energy, least))
         if self.kind == "waveform":

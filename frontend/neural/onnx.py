@@ -1,10 +1,10 @@
 """A speaker model in ONNX, run without torch."""
 
 import json
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,17 +15,14 @@ from voxbayes.compute.resources import current, using
 from voxbayes.core.checks import check_choice
 from voxbayes.core.component import Fitted, derived, register
 from voxbayes.core.tree import VERSION, Node
-from voxbayes.errors import InputError, import_extra
+from voxbayes.errors import InputError
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.neural.embedding import FrameExtractor
 from voxbayes.frontend.neural.families import FAMILIES, Signature
+from voxbayes.frontend.neural.onnx_runtime import open_session
 
 _OUR_KEY = "voxbayes"
-_FATAL_ONLY = 4  # ONNX Runtime's log level; its errors reach the user as ours
-_OLDEST_RUNTIME = 1, 29  # earlier ones compute CAM++ wrongly
-_CUDA = "CUDAExecutionProvider"
-# TF32 would round the vectors to three digits, and an exhaustive search for kernels would repeat for each length.
-_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+_MOST_THREADS = 4  # for one recording; the layers are too small to share among more
 _PROBE_SECONDS = 1.5, 2.3
 _SHAPES = "(batch, frames, bins) or (batch, samples)"
 
@@ -74,8 +71,8 @@ class OnnxExtractor(FrameExtractor):
             self.features = self.features.clone(mels=signature.bins)
         return self
 
-    def _signature(self) -> Signature:
-        session = self._session
+    def _signature(self, threads: int = 1) -> Signature:
+        session = self._session(threads)
         inputs, metadata = session.get_inputs(), session.get_modelmeta().custom_metadata_map
         if len(inputs) != 1 or len(inputs[0].shape) not in (2, 3) or inputs[0].type != "tensor(float)":
             found = "; ".join(f"{item.name} {item.shape}" for item in inputs)
@@ -125,7 +122,8 @@ class OnnxExtractor(FrameExtractor):
         """The vector of any samples at the features' rate, whether or not they hold speech."""
         with using(PLAIN_CPU):
             frames = self.features.clone(vad=False).transform(samples)
-        return self._embed_pieces([frames])[0]
+        with using(jobs=1):  # not worth opening a second session
+            return self._embed_pieces([frames])[0]
 
     @property
     def dim(self) -> int:
@@ -141,43 +139,14 @@ class OnnxExtractor(FrameExtractor):
         return self.model_.tobytes()
 
     @derived
-    def _session(self) -> Any:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or its official builds report their use to Microsoft
-        runtime = import_extra("onnxruntime", "onnx", "An ONNX model")
-        if tuple(map(int, runtime.__version__.split(".")[:2])) < _OLDEST_RUNTIME:
-            raise InputError(
-                f"ONNX Runtime {runtime.__version__} is too old, and silently gives wrong vectors for some models. "
-                "Upgrade it: pip install --upgrade 'voxbayes[onnx]'"
-            )
-        runtime.disable_telemetry_events()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1  # a recording to each core
-        options.enable_mem_pattern = False  # it would plan anew for each length
-        options.log_severity_level = _FATAL_ONLY
-        # A model must not bring in its reader's other files as weights.
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
-        on_gpu = current().device.name == "cuda"
-        if on_gpu and _CUDA not in runtime.get_available_providers():
-            raise InputError("this ONNX Runtime has no GPU support. Install onnxruntime-gpu, or use the cpu device.")
-        if on_gpu:
-            runtime.preload_dlls()  # CUDA and cuDNN, if pip installed them
-        providers = [(_CUDA, _CUDA_OPTIONS) if on_gpu else "CPUExecutionProvider"]
-        try:
-            session = runtime.InferenceSession(self.to_onnx(), options, providers)
-        except Exception as error:  # ONNX Runtime's errors have no common class
-            raise InputError(f"is not a whole ONNX model in one file ({error}). Copy or export it again.") from None
-        # Left to itself, it goes on with the CPU if CUDA fails to load, and also if a later run fails.
-        session.disable_fallback()
-        if on_gpu and _CUDA not in session.get_providers():
-            raise InputError(
-                "ONNX Runtime cannot start on the GPU. Install its libraries: pip install 'onnxruntime-gpu[cuda,cudnn]'"
-            )
-        return session
+    def _session(self) -> Callable[[int], Any]:
+        """Gives the session of so many threads, and opens each only once."""
+        return cache(partial(open_session, self.model_))
 
     def _embed_pieces(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
-        """One at a time, since the model cannot be told what is padding."""
-        session = self._session
-        signature = self._signature()
+        """One at a time, since the model cannot be told what is padding. Each gets a core, or a lone one several."""
+        threads = min(current().jobs, _MOST_THREADS) if len(pieces) == 1 else 1
+        session, signature = self._session(threads), self._signature(threads)
         waveform_shape = (1,) * (len(session.get_inputs()[0].shape) - 1) + (-1,)
 
         def embed(frames: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ Shards have fixed sizes and results are combined in order, so nothing depends on
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -20,6 +20,7 @@ from voxbayes.compute.resources import current, using
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 
 def blocks(length: int, size: int) -> list[slice]:
@@ -31,18 +32,19 @@ def blocks(length: int, size: int) -> list[slice]:
 def imap(function: Callable[[Shard], Result], shards: Iterable[Shard], *, on_host: bool = False) -> Iterator[Result]:
     """`function` of each shard, in the shards' order, with only a few held at a time. Calls inside it run serially.
 
+    A lone shard stays on the calling thread, and leaves the pool to the calls inside it.
     A GPU is fed by the calling thread alone. With `on_host`, it runs on the CPU's threads whatever the device.
     """
     host = current().device.host
     device = host if on_host else current().device
-    jobs = current().jobs
+    jobs, is_lone = current().jobs, isinstance(shards, Sized) and len(shards) == 1
 
     def alone(shard: Shard) -> Result:
-        with using(device, jobs=1):
+        with using(device, jobs=jobs if is_lone else 1):
             return function(shard)
 
     with serial_blas():
-        if jobs == 1 or device is not host:
+        if jobs == 1 or is_lone or device is not host:
             yield from map(function if device is current().device else alone, shards)
             return
         pool = ThreadPoolExecutor(jobs)
@@ -61,6 +63,12 @@ def imap(function: Callable[[Shard], Result], shards: Iterable[Shard], *, on_hos
 def run(function: Callable[[Shard], Result], shards: Iterable[Shard]) -> list[Result]:
     """All that `imap` gives."""
     return list(imap(function, shards))
+
+
+def both(first: Callable[[], Result], second: Callable[[], Other]) -> tuple[Result, Other]:
+    """The results of two pieces of work that run side by side. An error of the first takes precedence."""
+    results: list[Any] = run(lambda work: work(), [first, second])
+    return results[0], results[1]
 
 
 def total(function: Callable[[Shard], tuple[Any, ...]], shards: Iterable[Shard]) -> list[Any]:

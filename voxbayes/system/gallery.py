@@ -210,7 +210,8 @@ class Gallery(Stored):
         `p_target`, `false_accept`, `channel` and `which` are as there.
         """
         known = _group_of(self._groups, name).of([name])
-        questioned, exhibits = self._questioned(audio, channel, which)
+        questioned, data = self._questioned(audio, channel, which)
+        exhibits = Exhibit.all_of(data, questioned[0].facts) if isinstance(data, Clips) else ()
         _refuse_enrolled(known[0], questioned[0])
         vectors, voices = _joined([known, questioned]), len(questioned[0])
         return self.system.judge(vectors, p_target=p_target, false_accept=false_accept, voices=voices).about(exhibits)
@@ -255,8 +256,8 @@ class Gallery(Stored):
 
     def _questioned(
         self, audio: Clip | Embeddings, channel: Channels, which: WhichVoice
-    ) -> tuple[Vectors, tuple[Exhibit, ...]]:
-        """A row for the recording, or for each of its voices."""
+    ) -> tuple[Vectors, Clips | Embeddings]:
+        """A row for the recording, or for each of its voices; and what those rows were made from."""
         data = audio if isinstance(audio, Embeddings) else Clips(audio, channel).decoded()
         if len(data) != 1:
             raise InputError(f"give one questioned recording, not {len(data)}.")
@@ -265,9 +266,8 @@ class Gallery(Stored):
         else:
             _refuse_choice(which)
         vectors = self.system.embeddings(data)
-        exhibits = Exhibit.all_of(data, vectors[0].facts) if isinstance(data, Clips) else ()
         ids = [f"{_QUESTIONED} {voice}" for voice in range(len(data))]
-        return [own.with_facts(own.facts.assign(id=ids)) for own in vectors], exhibits
+        return [own.with_facts(own.facts.assign(id=ids)) for own in vectors], data
 
     # Storage
 
@@ -333,7 +333,7 @@ def _closest(groups: Sequence[_Group], questioned: Embeddings, count: int) -> Ve
     """The vectors of so many people, by the first back end's scores."""
     chain = groups[0].chain
     probe = chain.prepare(Gathered(Sets.of(questioned), questioned.ids, questioned.facts))
-    scores = [chain.matrix(probe, group.prepared).max(axis=0) for group in groups]
+    scores = parallel.run(lambda side: chain.matrix(probe, side).max(axis=0), [group.prepared for group in groups])
     pooled = np.concatenate(scores)
     chosen = np.zeros(len(pooled), bool)
     chosen[np.argpartition(-pooled, min(count, len(pooled)) - 1)[:count]] = True

@@ -13,6 +13,7 @@ from voxbayes.backend.diarization.speakers import Diarization
 from voxbayes.backend.identification import Identification
 from voxbayes.backend.metrics.curve import bayes_threshold
 from voxbayes.backend.pipeline import Backend, Models
+from voxbayes.compute import parallel
 from voxbayes.core.checks import check_choice
 from voxbayes.core.component import Component, register
 from voxbayes.core.files import PathLike
@@ -264,6 +265,7 @@ class System(Component):
             )
         return max(calibration.validation_.operating_point(asked[0] / people).threshold, _LEAST_ACCEPTED)
 
+    @parallel.serial_blas()
     def verify(
         self,
         enroll: Audio,
@@ -295,10 +297,14 @@ class System(Component):
         whole = Clips([*known, test], channel).decoded()
         audio = self.voices(**which).of_case(whole)
         embeddings = self.embeddings(audio)
-        refuse_copies(whole)
-        exhibits, voices = Exhibit.all_of(audio, embeddings[0].facts), len(audio) - len(known)
-        verdict = self.judge(embeddings, p_target=p_target, false_accept=false_accept, voices=voices)
-        return verdict.about(exhibits)
+        voices = len(audio) - len(known)
+
+        def judge() -> Verdict:
+            verdict = self.judge(embeddings, p_target=p_target, false_accept=false_accept, voices=voices)
+            return verdict.about(Exhibit.all_of(audio, embeddings[0].facts))
+
+        _, verdict = parallel.both(lambda: refuse_copies(whole), judge)
+        return verdict
 
     def judge(
         self,

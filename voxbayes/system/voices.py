@@ -30,7 +30,6 @@ MultiSpeaker: TypeAlias = Literal["ask", "test", "ignore"]
 Speakers: TypeAlias = str | Sequence[str] | None
 _WHOLE = np.empty((0, 2))  # the stretches of a row that is not cut
 _LEAST_VOICE = 1.0  # seconds
-_FEW = 8  # recordings, which are not worth a pool of threads
 _SHOWN = 5  # recordings in a message
 
 
@@ -151,7 +150,7 @@ class Voices:
                 raise InputError(f"that speaker never talks alone in {audio.ids[row]}. Choose another, or other turns.")
             return stretches.as_text(times)
 
-        found = parallel.run(meant, rows) if len(rows) > _FEW else list(map(meant, rows))
+        found = parallel.run(meant, rows)
         if unclear := {row: own for row, own in enumerate(found) if isinstance(own, Turns)}:
             raise _which(audio, unclear)
         kept = audio.facts.take(slice(len(rows)))

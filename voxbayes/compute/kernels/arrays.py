@@ -86,8 +86,10 @@ class ArrayKernels:
         frames = np.lib.stride_tricks.sliding_window_view(signal, len(window))[::shift]
         frames = frames - frames.mean(axis=1, keepdims=True) if center else frames
         padded = np.zeros((len(frames), size), np.float32)
-        before = np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
-        np.multiply(frames - preemphasis * before, window * size, out=padded[:, : len(window)])
+        emphasised = frames
+        if preemphasis:
+            emphasised = frames - preemphasis * np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
+        np.multiply(emphasised, window * size, out=padded[:, : len(window)])
         spectra = np.fft.rfft(padded, norm="forward")  # without that division by size, NumPy works in float64
         return spectra.real**2 + spectra.imag**2, np.vecdot(frames, frames)
 
