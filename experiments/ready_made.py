@@ -111,7 +111,8 @@ def train(corpus: Corpus) -> tuple[Backend, Calibration]:
     backend = Backend(normalization=Normalization("none")).fit(training)
     backend.heard_ = None  # its hashes of names such as "103" would match a user's own speakers
     scores = replace(corpus.held_out(backend, training), source=backend.fingerprint)
-    calibration = Calibration(quality=["acoustics", "degradation", "segments"], quality_scale=True)
+    # Beyond some seconds the acoustics hardly tell lengths apart, and a voice in a call is often much longer.
+    calibration = Calibration(quality=["acoustics", "duration", "degradation", "segments"], quality_scale=True)
     calibration.fit(scores, names=["the back end"], population=_POPULATION, groups=8)
     calibration.population_.caveat, calibration.population_.credits = _CAVEAT, _CREDITS
     return backend, calibration

@@ -20,7 +20,7 @@ _TURN_SECONDS = 4.5  # between two draws of a speaker, on average
 _NEIGHBOURS = 0.3  # the quantile of the distances between neighbouring windows that stands for one speaker's
 _COPY = 0.2  # of the squared distance between two windows of one speaker
 _BLOCK = 256  # windows
-_LEAST_SPEAKER = 2.0  # seconds
+_LEAST_SPEAKER = 2.6  # seconds; more than two windows in a row
 _FIRST_CLUSTERS = 40
 _WINDOWS_PER_CLUSTER = 3
 _MOST_LINKED = 3000  # windows, since linkage needs a table of all their distances
@@ -140,13 +140,19 @@ def _linked(directions: np.ndarray, count: int) -> np.ndarray:
 
 
 def _without_brief(labels: np.ndarray, directions: np.ndarray, times: np.ndarray, least: int) -> np.ndarray:
-    """A cough, or the windows across a change, make no speaker. The `least` who talk longest stay in any case."""
-    seconds = np.array([stretches.seconds(times[labels == code]) for code in range(labels.max() + 1)])
-    kept = (seconds >= min(_LEAST_SPEAKER, np.sort(seconds)[-least]))[labels]
-    codes = np.unique(labels[kept], return_inverse=True)[1]
-    nearest = _nearest(directions, directions[kept], codes)
-    nearest[kept] = codes
-    return nearest
+    """A cough, or the windows across a change, make no speaker. At `least` so many stay in any case.
+
+    The briefest cluster goes first, and may join other brief ones: a voice of short remarks begins as several.
+    """
+    while labels.max() + 1 > least:
+        seconds = np.array([stretches.seconds(times[labels == code]) for code in range(labels.max() + 1)])
+        if seconds.min() >= _LEAST_SPEAKER:
+            break
+        kept = labels != seconds.argmin()
+        codes = np.unique(labels[kept], return_inverse=True)[1]
+        labels = _nearest(directions, directions[kept], codes)
+        labels[kept] = codes
+    return labels
 
 
 def _nearest(directions: np.ndarray, known: np.ndarray, labels: np.ndarray) -> np.ndarray:
