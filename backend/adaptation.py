@@ -22,7 +22,7 @@ class Adaptation(Component):
 
     Every method centres on their mean. "coral" also gives the training vectors their covariance. "coral+" and "kaldi"
     add the variance that the model lacks. "clusters" takes their clusters for speakers, and moves the model toward one
-    that is trained on those. For the first two, see Lee and others, "The CORAL+ algorithm for unsupervised domain
+    that is trained on those. For "coral+", see Lee and others, "The CORAL+ algorithm for unsupervised domain
     adaptation of PLDA", arXiv:1812.10260; "kaldi" is Kaldi's program ivector-adapt-plda.
 
     Args:

@@ -1,5 +1,8 @@
 """Quality measures: what a calibration may know of a trial besides its scores.
 
+Thienpondt, Desplanques and Demuynck, "The IDLab VoxSRC-20 submission: large margin fine-tuning and quality-aware score
+calibration in DNN based speaker verification", ICASSP 2021.
+
 A fact of each side enters as the smaller and the larger of the two values, so swapping the sides changes nothing.
 """
 

@@ -133,6 +133,7 @@ def margin_matrix(
 
     It is the cluster-robust sandwich (Liang and Zeger 1986), with a cluster for each speaker's trials: the weights
     have the covariance H⁻¹ (Σ_s g_s g_sᵀ) H⁻¹, where H is the loss's Hessian and g_s sums the gradients of speaker s.
+    The paper is "Longitudinal data analysis using generalized linear models", Biometrika 73.
     """
     from scipy.sparse import csr_array
     from scipy.special import expit, stdtrit

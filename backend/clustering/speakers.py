@@ -1,4 +1,7 @@
-"""Clustering by speaker, with the number of speakers estimated."""
+"""Clustering by speaker, with the number of speakers estimated.
+
+Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster analysis", 1987.
+"""
 
 from dataclasses import dataclass
 from functools import partial

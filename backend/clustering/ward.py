@@ -1,5 +1,7 @@
 """Ward's hierarchy, grown on a nearest-neighbour graph so that it needs no table of all distances.
 
+Ward, "Hierarchical grouping to optimize an objective function", JASA 58, 1963.
+
 In each round, every two clusters that are each other's cheapest merge are merged at once. The cost of a merge is
 the scatter that it adds: n₁n₂/(n₁ + n₂)·‖m₁ − m₂‖².
 """

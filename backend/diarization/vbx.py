@@ -1,6 +1,7 @@
 """VBx: a Bayesian hidden Markov model whose states are speakers.
 
-Landini, Profant, Diez and Burget 2022, "Bayesian HMM clustering of x-vector sequences (VBx) in speaker diarization".
+Landini, Profant, Diez and Burget 2022, "Bayesian HMM clustering of x-vector sequences (VBx) in speaker diarization:
+theory, implementation and analysis on standard tasks".
 With W = I and B = diag(ψ), speaker s gives x ~ N(√ψ ⊙ y_s, I), where y_s ~ N(0, I). Variational Bayes alternates:
 
     q(y_s) = N(α_s, diag(λ_s)),   λ_s = 1/(1 + (F_A/F_B)·ψ·Σ_t γ_ts),   α_s = (F_A/F_B)·λ_s ⊙ Σ_t γ_ts·√ψ ⊙ x_t

@@ -1,4 +1,8 @@
-"""The diarization error rate, as in NIST's Rich Transcription evaluations and pyannote.metrics (Bredin 2017)."""
+"""The diarization error rate, as in NIST's Rich Transcription evaluations and pyannote.metrics.
+
+Bredin, "pyannote.metrics: a toolkit for reproducible evaluation, diagnostic, and error analysis of speaker diarization
+systems", Interspeech 2017.
+"""
 
 import logging
 import math

@@ -292,6 +292,7 @@ class KaldiPLDA(GaussianScorer):
     """The two-covariance model as Kaldi's ivector-compute-plda trains it: `iterations` EM steps from B = W = I.
 
     As in ivector-plda-scoring, the mean u of a side's n vectors is first scaled so that Σ_k u_k²/(ψ_k + 1/n) = D.
+    See Povey and others, "The Kaldi speech recognition toolkit", ASRU 2011, and its src/ivector/plda.cc.
     """
 
     iterations: Count = 10

@@ -1,6 +1,7 @@
 """EM for the two-covariance model, which is at once exact Joint Bayesian EM and Kaldi's PLDA training.
 
 Wang, Xu and Ou, "Joint Bayesian Gaussian discriminant analysis for speaker verification", arXiv:1612.04056.
+The model is that of Chen, Cao, Wang, Wen and Sun, "Bayesian face revisited: a joint formulation", ECCV 2012.
 
 Recording j of speaker i is x_ij = μ_i + ε_ij, with a voice μ_i ~ N(0, B) and a residual ε_ij ~ N(0, W). There are K
 speakers with N vectors in all, and speaker i has n_i vectors of mean x̄_i.

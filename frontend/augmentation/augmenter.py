@@ -1,4 +1,7 @@
-"""Drawing a recording condition, and putting audio through it."""
+"""Drawing a recording condition, and putting audio through it.
+
+Ko and others, "Audio augmentation for speech recognition", Interspeech 2015: the changes of speed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

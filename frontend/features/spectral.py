@@ -1,4 +1,8 @@
-"""Spectrograms, log-mel filterbanks, MFCCs and PLP, as Kaldi (undithered) or python_speech_features has them."""
+"""Spectrograms, log-mel filterbanks, MFCCs and PLP, as Kaldi (undithered) or python_speech_features has them.
+
+Davis and Mermelstein, "Comparison of parametric representations for monosyllabic word recognition in continuously
+spoken sentences", 1980: MFCCs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

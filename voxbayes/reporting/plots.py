@@ -54,6 +54,8 @@ def plot_det(
 ) -> "Axes":
     """Miss rate against false-alarm rate, on normal-deviate scales, with the EER marked.
 
+    Martin and others, "The DET curve in assessment of detection task performance", Eurospeech 1997.
+
     `scores` and `key` are as in `evaluate`. `axis` is by default the current one, and `label` goes in the legend.
     """
     from scipy.special import ndtri
@@ -130,7 +132,9 @@ def plot_bayes_error(scores: Scores | ArrayLike, key: Key = None, *, axis: "Axes
 
 
 def plot_ece(scores: Scores | ArrayLike, key: Key = None, *, axis: "Axes | None" = None) -> "Axes":
-    """The empirical cross-entropy at every prior (Ramos and Gonzalez-Rodriguez 2013); at even odds it is Cllr.
+    """The empirical cross-entropy at every prior; at even odds it is Cllr.
+
+    Ramos and Gonzalez-Rodriguez, "Reliable support: measuring calibration of likelihood ratios", 2013.
 
     Beside it stand that of the same scores perfectly calibrated, and that of answering 1 to every trial.
 
