@@ -211,6 +211,6 @@ def warn_of_low_rates(ids: np.ndarray, rates: np.ndarray, features: Features) ->
     narrow = rates < min(features.rate, 2 * features.high_hz)
     if narrow.any():
         log.info(
-            f"{narrow.sum():,} recordings, such as {ids[narrow][0]!r}, have a lower sample rate than the "
-            f"model's {features.rate:,} Hz. They lack its upper band, which costs accuracy."
+            f"Recordings with a lower sample rate than the model's {features.rate:,} Hz: {narrow.sum():,}, such as "
+            f"{ids[narrow][0]!r}. They lack its upper band, which costs accuracy."
         )

@@ -45,10 +45,13 @@ class _Remarks(logging.Handler):
     def __init__(self, options: Mapping[str, str]) -> None:
         super().__init__()
         self.options = options
+        self.said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         remark = with_options(record.getMessage(), self.options)
-        say(f"Warning: {remark}" if record.levelno >= logging.WARNING else remark)
+        if remark not in self.said:
+            self.said.add(remark)
+            say(f"Warning: {remark}" if record.levelno >= logging.WARNING else remark)
 
 
 class _Bars:
