@@ -11,6 +11,7 @@ from voxbayes.core.registry import register
 from voxbayes.core.stored import Stored
 from voxbayes.core.tree import Node
 from voxbayes.data.ids import Categories, Selection, as_text, categorize, import_pandas, locate, repeated
+from voxbayes.data.quality import Quality
 from voxbayes.errors import InputError, some
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 Ids: TypeAlias = "Iterable[object] | DataFrame"
 NO_SPEAKER = "-"  # marks a recording that training leaves out
 ADDITIVE = ("duration", "net_speech")  # over the recordings of a group
-MEASURED = ("net_speech", "bandwidth", "snr", "reverberation", "clipping", "distortion")  # on the audio
+MEASURED = Quality._fields  # on the audio
 NUMERIC = (*ADDITIVE, "start", "end", "byte_offset")  # the columns of a list that are read as numbers; others stay text
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from voxbayes.data.frames import SECONDS_PER_FRAME, Frames
+from voxbayes.data.quality import Quality
 from voxbayes.data.utterances import Recordings, Utterances
 from voxbayes.errors import InputError, about
 from voxbayes.frontend.features.pipeline import Features
-from voxbayes.frontend.speech.quality import LEAST_SPEECH, Quality
+from voxbayes.frontend.speech.quality import LEAST_SPEECH
 
 PART_SECONDS = 300  # the last part takes the rest too, so a recording of up to twice this is one part
 _NO_FRAMES = np.empty((0, 0), np.float32)

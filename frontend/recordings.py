@@ -13,12 +13,12 @@ from voxbayes.core.component import Component
 from voxbayes.core.work import Work
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
+from voxbayes.data.quality import Quality
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import LOCATION, Recordings
 from voxbayes.errors import InputError
 from voxbayes.frontend.analysis import Recording, analyse, joined
 from voxbayes.frontend.features.pipeline import Features
-from voxbayes.frontend.speech.quality import Quality
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.linalg import block_diag, subspace_angles
 
 import voxbayes as vb
-from voxbayes.frontend.speech.quality import Quality
+from voxbayes.data.quality import Quality
 
 
 def plain_ivectors(extractor, stats):

@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from voxbayes.data.formats.vectors import read_embeddings as read_embeddings
     from voxbayes.data.formats.vectors import write_embeddings as write_embeddings
     from voxbayes.data.frames import Frames as Frames
+    from voxbayes.data.quality import Quality as Quality
     from voxbayes.data.scores import Scores as Scores
     from voxbayes.data.stats import Stats as Stats
     from voxbayes.data.trials import Enrollment as Enrollment
@@ -88,7 +89,6 @@ if TYPE_CHECKING:
     from voxbayes.frontend.neural.settings import Trunk as Trunk
     from voxbayes.frontend.speech.detector import NetworkDetector as NetworkDetector
     from voxbayes.frontend.speech.detector import SpeechDetector as SpeechDetector
-    from voxbayes.frontend.speech.quality import Quality as Quality
     from voxbayes.ladder.model import Ladder as Ladder
     from voxbayes.ladder.pseudo_labels import PseudoLabeler as PseudoLabeler
     from voxbayes.reporting.case import case_record as case_record

@@ -1,9 +1,10 @@
-"""What is measured on each recording."""
+"""Measuring a recording's quality."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from voxbayes.data.quality import Quality
 from voxbayes.frontend.speech import masks
 from voxbayes.frontend.speech.network import HIGH_HZ, Estimates
 
@@ -11,26 +12,6 @@ _LOWEST = 1000, -5, -30, 0  # bandwidth, SNR, reverberation and distortion
 _HIGHEST = HIGH_HZ, 40, 10, 1
 LEAST_SPEECH = 0.3  # seconds
 _NEAR_PEAK = 0.99
-
-
-class Quality(NamedTuple):
-    """What is measured on a recording. Each field is also a fact of the statistics and vectors that come from audio.
-
-    Attributes:
-        net_speech: In seconds.
-        bandwidth: The upper edge of the speech, up to 8,000 Hz.
-        snr: From −5 to 40 dB.
-        reverberation: A room's energy after 50 ms over that before (minus C50), from −30 to 10 dB.
-        clipping: The share of the speech's samples that lie at its highest or lowest value.
-        distortion: From 0 to 1, by low-rate codecs and overload.
-    """
-
-    net_speech: float
-    bandwidth: float
-    snr: float
-    reverberation: float
-    clipping: float
-    distortion: float
 
 
 class Speech(NamedTuple):

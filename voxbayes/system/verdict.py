@@ -10,8 +10,8 @@ from voxbayes.backend.calibration.support import Departure
 from voxbayes.data import stretches
 from voxbayes.data.clips import Clips
 from voxbayes.data.facts import Facts
+from voxbayes.data.quality import Quality
 from voxbayes.errors import InputError
-from voxbayes.frontend.speech.quality import Quality
 
 _LARGEST_LLR = 700  # exp overflows beyond
 _WIDE = 2  # an interval whose ends lie further apart than this factor leaves the ratio one digit
