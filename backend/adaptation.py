@@ -12,7 +12,7 @@ from voxbayes.core.component import Component, Count, Fraction, register
 from voxbayes.errors import InputError
 
 # The methods that change a Gaussian scorer's covariances, with their default weights for W and B.
-COVARIANCE_METHODS = {"coral+": (0.8, 0.8), "kaldi": (0.3, 0.7), "clusters": (0.7, 0.7)}
+COVARIANCE_METHODS = {"coral+": (0.8, 0.8), "kaldi": (0.3, 0.7), "clusters": (0.7, 0.9)}
 
 
 @register
@@ -51,7 +51,8 @@ class Adaptation(Component):
         given = (self.within, self.between)
         usual = COVARIANCE_METHODS[self.method]
         if clusters is not None and self.method == "clusters":  # a few vectors say little of a D × D covariance
-            usual = (usual[0] * min(1, (len(clusters) - clusters.max() - 1) / (5 * vectors.shape[1])),) * 2
+            trust = min(1, (len(clusters) - clusters.max() - 1) / (5 * vectors.shape[1]))
+            usual = usual[0] * trust, usual[1] * trust
         weights = [default if weight is None else weight for weight, default in zip(given, usual, strict=True)]
         return scorer.adapted(partial(self._moved, weights=weights, clusters=clusters), vectors)
 

@@ -59,8 +59,13 @@ class Rows:
         source = np.searchsorted(starts, positions, side="right") - 1
         local = positions - starts[source]
         edges = [0, *np.flatnonzero((np.diff(local) != 1) | (np.diff(source) != 0)) + 1, len(local)]
-        runs = [
-            self.sources[source[a]][local[a] : local[b - 1] + 1].reshape(-1, *self.row_shape)
-            for a, b in pairwise(edges)
-        ]
-        return np.asarray(runs[0] if len(runs) == 1 else np.concatenate(runs), self.dtype)
+
+        def run(start: int, stop: int) -> np.ndarray:
+            return self.sources[source[start]][local[start] : local[stop - 1] + 1].reshape(-1, *self.row_shape)
+
+        if len(edges) == 2:
+            return np.asarray(run(*edges), self.dtype)
+        picked = np.empty((len(positions), *self.row_shape), self.dtype)
+        for start, stop in pairwise(edges):  # one at a time, while it is still in the cache
+            picked[start:stop] = run(start, stop)
+        return picked

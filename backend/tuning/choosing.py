@@ -130,7 +130,10 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
     vectors = problem.chain(choice.changed(adaptation="center")).for_clustering(unlabeled.vectors)
     found = find_speakers(vectors, problem.adaptation.speakers)
     problem.clusters = found.labels
-    summary = f"The {len(unlabeled):,} unlabelled vectors form {found.labels.max() + 1:,} clusters"
+    if found.distinct:  # a back end that is adapted to those clusters finds better ones
+        adapted = replace(problem).chain(choice.changed(adaptation="clusters"))
+        problem.clusters = find_speakers(adapted.for_clustering(unlabeled.vectors), problem.adaptation.speakers).labels
+    summary = f"The {len(unlabeled):,} unlabelled vectors form {problem.clusters.max() + 1:,} clusters"
     summary += f" of silhouette {found.silhouette:.2f} (by chance {found.chance:.2f})"
     if method == "clusters" or found.distinct:
         reasons.append(f"{summary}, which are taken as speakers.")

@@ -10,12 +10,14 @@ from functools import partial
 import numpy as np
 
 from voxbayes.compute import cluster, linalg, parallel
+from voxbayes.compute.device import Array
 from voxbayes.compute.products import add_product, deep_product
 from voxbayes.compute.resources import current
 from voxbayes.frontend.ivector.mixture import Mixture
 from voxbayes.frontend.ivector.variability import Batch, Subspace
 
 _PASSES = 3
+_CACHED_ROWS = 4
 BatchSource = Callable[[Sequence[slice]], Iterable[Batch]]
 
 
@@ -43,9 +45,23 @@ def _multiply(basis: np.ndarray, ubm: Mixture, read: BatchSource, blocks: Sequen
     means, scaled = device.put(ubm.means), device.put(basis / deviations)
     product, counts = xp.zeros(basis.shape, dtype=xp.float64), xp.zeros(components, dtype=xp.float64)
     for zeroth, first in read(blocks):
-        centred = xp.reshape(first, (-1, components, size)) - zeroth[:, :, None] * means
-        centred /= xp.sqrt(zeroth[:, :, None] + 1)
-        centred = xp.reshape(centred, first.shape)
+        centred = _centred(zeroth, first, means)
         add_product(product, centred, deep_product(centred, scaled))
         counts += xp.sum(zeroth + 1, axis=0, dtype=xp.float64)
     return np.column_stack([device.to_host(product) / deviations, np.repeat(device.to_host(counts), size)])
+
+
+def _centred(zeroth: Array, first: Array, means: Array) -> Array:
+    """(B, CF): (F_c − N_c·m_c)/√(N_c + 1)."""
+    device = current().device
+    xp = device.xp
+    centred = xp.empty_like(first)
+
+    def fill(rows: slice) -> None:
+        counts = zeroth[rows, :, None]
+        deviations = xp.reshape(first[rows, :], (-1, *means.shape)) - counts * means
+        deviations /= xp.sqrt(counts + 1)
+        centred[rows, :] = xp.reshape(deviations, (-1, first.shape[1]))
+
+    parallel.run(fill, parallel.blocks(first.shape[0], device.block_rows(_CACHED_ROWS, 8 * first.shape[1])))
+    return centred
