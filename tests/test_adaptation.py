@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 import voxbayes as vb
 from voxbayes.backend.adaptation import coral
 from voxbayes.backend.clustering import neighbours
+from voxbayes.backend.clustering.speakers import find_speakers
 from voxbayes.backend.clustering.ward import ward_tree
 
 
@@ -29,6 +30,21 @@ def test_adaptation_helps_in_a_new_domain(domains, method):
     adapted = vb.Backend(adaptation=vb.Adaptation(method)).fit(train, unlabeled=unlabeled)
     assert eer(adapted, test) < 0.9 * eer(vb.Backend().fit(train), test)
     assert adapted.adaptation_ == ("clusters" if method == "auto" else method)
+
+
+def test_clustering_again_under_the_adapted_back_end_finds_truer_speakers(domains, monkeypatch):
+    train, unlabeled, _ = domains
+    passes = []
+
+    def find_and_keep(*arguments):
+        passes.append(find_speakers(*arguments))
+        return passes[-1]
+
+    monkeypatch.setattr("voxbayes.backend.tuning.choosing.find_speakers", find_and_keep)
+    backend = vb.Backend().fit(train, unlabeled=unlabeled)
+    first, second = (normalized_mutual_info_score(np.arange(900) // 15, found.labels) for found in passes)
+    assert second > first
+    assert f"form {passes[1].labels.max() + 1} clusters" in " ".join(backend.reasons_)
 
 
 def test_vectors_without_clusters_only_centre(domains):

@@ -12,6 +12,7 @@ from helpers import Population
 import voxbayes as vb
 from voxbayes.backend.diarization import speakers
 from voxbayes.backend.diarization.vbx import Weights, vbx
+from voxbayes.backend.transforms.length import unit_rows
 from voxbayes.data import stretches
 from voxbayes.data.voices import Voice
 from voxbayes.experiments.benchmarks.diarization import plain_vbx
@@ -131,6 +132,15 @@ def test_speakers_are_counted_and_found(scorer, voices, monkeypatch):
     assert found.right_count == 1 and found.der < 0.02
     for told in (1, 3, 6):
         assert len(system.diarize(windows, segments=segments, speakers=told).by_speaker()) == told
+
+
+def test_short_remarks_add_up_to_a_speaker():
+    """VBx has left each of the second voice's three remarks a cluster of its own, and a cough another."""
+    first = np.array([0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 4, 0])
+    directions = unit_rows(np.float32([[1, 0, 0], [0, 1, 0.2], [0, 1, -0.2], [0.1, 1, 0], [0.5, 0, 1]]))[first]
+    times = 2 * np.arange(16.0)[:, None] + [0, 1.5]
+    labels = speakers._without_brief(first, directions, times, least=1)
+    assert labels.tolist() == np.isin(first, [1, 2, 3]).tolist()
 
 
 def test_a_looped_recording_gains_no_speakers():

@@ -199,6 +199,7 @@ def test_intervals_stay_within_what_a_measure_can_be():
 def test_no_errors_seen_is_not_no_errors():
     intervals = vb.evaluate(speaker_scores(np.random.default_rng(0), 6, gap=20), replicates=20).intervals
     assert intervals["eer"] == pytest.approx((0, 3 / 15))
+    assert intervals["min_dcf(0.01)"] == pytest.approx((0, 3 / 15))
     assert intervals["min_cllr"].high > 0.5
 
 

@@ -62,7 +62,7 @@ def fitted_to_measure(name: str, estimate: float, interval: Interval, trials: in
     low, high = interval
     # No replicate can show an error where the sample has none, though a rate of 3/n easily goes unseen in n trials.
     unseen = min(3 / trials, 0.5)
-    if name.endswith("eer"):
+    if any(rate in name for rate in ("eer", "dcf", "cprimary")):
         high = max(high, estimate + unseen)
     if name.endswith("min_cllr"):  # deciding with that error rate costs its entropy
         high = max(high, (entr(unseen) + entr(1 - unseen)) / np.log(2))
