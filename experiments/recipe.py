@@ -138,7 +138,8 @@ class Recipe:
         """The keys that need something of the data, or of another section."""
         data, field, weights = self._data, self.field, self.calibration.weights
         fused = 1 if self.paper in ("graph", "darts") else len(self.systems or self.extractors)
-        backends, dev = list(self.systems.values()) or [self.backend], data.dev or self.needs_dev
+        backends = list(self.systems.values()) or [self.backend]
+        dev = data.dev or (self.needs_dev and not data.unlabeled)
         copied = data.train if field and field.training_share else None  # at most once
         cohorts = [source.value for source in (data.train, copied, data.unlabeled) if source]
         circumstances: dict[idle.Circumstance, object] = {

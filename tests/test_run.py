@@ -93,6 +93,18 @@ def test_a_run_from_embeddings_with_dev_and_blind_trials(cli, here):
     assert np.sign(vb.read_scores("out/scores.txt").values).tolist() == [1, -1]
 
 
+def test_held_out_training_speakers_do_not_overrule_the_adaptation(cli, here):
+    pytest.importorskip("torch")
+    population = Population()
+    for name, speakers in (("train", 80), ("eval", 10), ("unlabeled", 30)):
+        population.sample(speakers, prefix=name[0]).save(f"{name}.h5")
+    recipe = "run sre16 --set fusion.systems=jb,ladder --set ladder.epochs=1 --train train.h5 --eval eval.h5"
+    for folder, unlabeled, is_tuned in (("plain", "", True), ("adapted", "--unlabeled unlabeled.h5", False)):
+        cli(recipe, "-o", folder, unlabeled)
+        backend = vb.load(f"{folder}/system.h5", vb.System).backends[0]
+        assert any("the dev trials" in reason for reason in backend.reasons_) == is_tuned
+
+
 def test_faults_are_found_before_training(cli, here, corpus):
     (here / "key").write_text("sim2-000/0/0 ghost target\nsim2-000/0/0 sim2-001/0/0 nontarget\n")
     train = ("run ivector -o out --train", corpus / "train")

@@ -21,6 +21,7 @@ from voxbayes.system.loading import load_system
 
 RATE = 16000
 _CALLS, _CALL_SECONDS = 60, 35
+_TRIAL_CALLS = 240  # with few target trials, minCllr fits their very scores and comes out too low
 _KNOWN = 4  # recordings of each session
 _CUT_SECONDS = 1.5, 6  # of a turn that starts and ends in mid-speech
 
@@ -148,7 +149,7 @@ def calls(system: vb.System, shared: Path) -> Iterator[str]:
 def trials(system: vb.System, shared: Path) -> Iterator[str]:
     """Each call against recordings of every session of its sex that it was not taken from."""
     utterances = vb.read_utterances(shared / "speech/libri-eval.tsv")
-    (audio, _, sessions), facts = joined_calls(utterances, _CALLS, cut=False), utterances.facts
+    (audio, _, sessions), facts = joined_calls(utterances, _TRIAL_CALLS, cut=False), utterances.facts
     usable = np.flatnonzero((facts["duration"] > 5) & (facts["duration"] < 15)).tolist()
     models = defaultdict(list)
     for row in usable:
