@@ -176,10 +176,10 @@ def in_shards(
     shards are kept there under the fingerprint of `model`, so that the same call resumes.
     """
     folder = work if len(utterances) > SHARD else None
-    fingerprint, last = folder and model.fingerprint, utterances.ids[-1]
+    fingerprint = folder and model.fingerprint
 
     def finish(shard: Listed, advance: progress.Advance) -> Output | Path | None:
-        if folder is None or shard.ids[-1] == last:  # the job ends with this one, so it need not wait for the disk
+        if folder is None:
             return make(shard, advance)
         path = folder.path(fingerprint, shard)
         if path.exists():

@@ -55,7 +55,7 @@ def _centred(zeroth: Array, first: Array, means: Array) -> Array:
     """(B, CF): (F_c − N_c·m_c)/√(N_c + 1)."""
     device = current().device
     xp = device.xp
-    centred = xp.empty_like(first)
+    centred = xp.empty(first.shape, dtype=xp.float32)
 
     def fill(rows: slice) -> None:
         counts = zeroth[rows, :, None]
