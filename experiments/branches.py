@@ -41,13 +41,12 @@ def train_branch(
     train: Stamped[Embeddings] | None = None,
     cohort: Stamped[Embeddings] | None = None,
     adaptive: bool = True,
+    tuned_on_dev: bool = False,
 ) -> Branch:
-    """`variant` tells the back ends of one extractor apart. An `adaptive` one uses any unlabelled and dev data."""
+    """`variant` tells the back ends of one extractor apart. An `adaptive` one uses any unlabelled data."""
     data, vectors = extractor.data, train or training_vectors(extractor)
     unlabeled = extractor.vectors("unlabeled") if adaptive and data.unlabeled else None
-    # Held-out training speakers say nothing of the unlabelled domain, and would undo the adaptation to it.
-    dev_is_of_another_domain = data.dev_is_held_out and unlabeled
-    dev = extractor.trials("dev") if adaptive and data.dev and not dev_is_of_another_domain else None
+    dev = extractor.trials("dev") if tuned_on_dev else None
 
     def fit(work: Work) -> Backend:
         in_domain, impostors = (own.value if own else None for own in (unlabeled, cohort))

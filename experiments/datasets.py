@@ -66,7 +66,6 @@ class Datasets:
     dev: TrialSet | None
     eval: TrialSet
     copies: Stamped[Data] | None = None  # degraded ones, of the training audio
-    dev_is_held_out: bool = False  # of the training data, because the user gave none
 
     @classmethod
     def read(cls, files: DataFiles, reader: Reader) -> "Datasets":
@@ -99,7 +98,7 @@ class Datasets:
             return self
         with about("the training data"):
             train, dev = _split(self.train, "dev")
-        return replace(self, train=train, dev=dev, dev_is_held_out=True)
+        return replace(self, train=train, dev=dev)
 
     def with_copies(self, field: Field) -> "Datasets":
         audio = self.train.value

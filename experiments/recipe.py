@@ -102,6 +102,11 @@ class Recipe:
         trains_to_the_end = not all(own.given or own.ubm for own in self.extractors)
         return trains_to_the_end or self.ladder is not None or self.paper not in ("none", "thu")
 
+    @property
+    def tunes_on_dev(self) -> bool:
+        """Held-out training speakers say nothing of an unlabelled domain, and would undo the adaptation to it."""
+        return bool(self._data.dev or (self.needs_dev and not self._data.unlabeled))
+
     # Which settings act
 
     def _use(self, kind: type[Built], section: str) -> Built:
@@ -139,7 +144,7 @@ class Recipe:
         data, field, weights = self._data, self.field, self.calibration.weights
         fused = 1 if self.paper in ("graph", "darts") else len(self.systems or self.extractors)
         backends = list(self.systems.values()) or [self.backend]
-        dev = data.dev or (self.needs_dev and not data.unlabeled)
+        dev = self.tunes_on_dev
         copied = data.train if field and field.training_share else None  # at most once
         cohorts = [source.value for source in (data.train, copied, data.unlabeled) if source]
         circumstances: dict[idle.Circumstance, object] = {

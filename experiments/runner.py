@@ -72,7 +72,7 @@ def _all_branches(run: Run) -> Fused:
     run.stages.folder.claim("calibration.h5", *(f"{own.file_stem('backend')}.h5" for own in run.extractors))
     branches: list[Branch] = []
     for extractor in run.extractors:
-        branches.append(train_branch(extractor, run.recipe.backend))
+        branches.append(train_branch(extractor, run.recipe.backend, tuned_on_dev=run.recipe.tunes_on_dev))
         if run.recipe.study:
             run.table.add(extractor.name, branches[-1].scores(), 1 if len(branches) > 1 else None)
     fused = fuse(branches, run.recipe, stored=True)

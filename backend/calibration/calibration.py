@@ -213,7 +213,7 @@ class Calibration(Component):
         columns = _stack(systems, quality_columns(systems, self.quality, best_length(systems[0]), self.min_duration))
 
         def predict(trained: np.ndarray, tested: np.ndarray) -> np.ndarray:
-            inner = speakers._replace(enroll=speakers.enroll[trained], test=speakers.test[trained])
+            inner = speakers.take(trained)
             fold = self.clone()._fit_columns(columns[trained], len(systems), trials.labels[trained], inner)
             return fold._apply_columns(columns[tested], len(systems))
 

@@ -4,8 +4,8 @@ Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Literal, Self
 
 import numpy as np
 
@@ -83,22 +83,35 @@ class SpeakerClustering(Component):
         return self.fit(data).labels_
 
 
-class Clusters(NamedTuple):
-    """`distinct` says that they can stand for speakers."""
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Of these `vectors`. Judging them takes another clustering, so that waits until it is asked for."""
 
+    vectors: np.ndarray
     labels: np.ndarray
     silhouette: float
-    chance: float
-    distinct: bool
+    count_is_given: bool
+
+    @property
+    def count(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @cached_property
+    def chance(self) -> float:
+        return chance_silhouette(self.vectors, self.count) if self.count >= _LEAST_CLUSTERS else self.silhouette
+
+    @property
+    def distinct(self) -> bool:
+        """Whether they can stand for speakers."""
+        if self.count_is_given:
+            return True
+        return self.count >= _LEAST_CLUSTERS and self.silhouette > _LEAST_CONTRAST * self.chance
 
 
 def find_speakers(vectors: np.ndarray, speakers: int | None = None) -> Clusters:
     """For adapting and calibrating, where merging two speakers harms more than splitting one."""
     found = SpeakerClustering(speakers, tolerance=0).fit(vectors)
-    count = int(found.labels_.max()) + 1
-    chance = chance_silhouette(vectors, count) if count >= _LEAST_CLUSTERS else found.silhouette_
-    distinct = count >= _LEAST_CLUSTERS and found.silhouette_ > _LEAST_CONTRAST * chance
-    return Clusters(found.labels_, found.silhouette_, chance, distinct or speakers is not None)
+    return Clusters(vectors, found.labels_, found.silhouette_, count_is_given=speakers is not None)
 
 
 def chance_silhouette(vectors: np.ndarray, speakers: int) -> float:

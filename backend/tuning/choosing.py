@@ -131,7 +131,7 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
     found = find_speakers(vectors, problem.adaptation.speakers)
     problem.clusters = found.labels
     if found.distinct:  # a back end that is adapted to those clusters finds better ones
-        adapted = replace(problem).chain(choice.changed(adaptation="clusters"))
+        adapted = replace(problem).chain(choice.changed(adaptation="clusters"))  # a copy, which alone remembers it
         problem.clusters = find_speakers(adapted.for_clustering(unlabeled.vectors), problem.adaptation.speakers).labels
     summary = f"The {len(unlabeled):,} unlabelled vectors form {problem.clusters.max() + 1:,} clusters"
     summary += f" of silhouette {found.silhouette:.2f} (by chance {found.chance:.2f})"

@@ -32,8 +32,9 @@ def systems(run: Run) -> Fused:
         learned = bool(network.errors_.argmin() > 0)
         after = backends["ladder"].transforms or (Center(), LengthNorm())
         backends["ladder"] = backends["ladder"].clone(transforms=[network, *after])
+    on_dev = run.recipe.tunes_on_dev
     branches = [
-        train_branch(own_extractors.get(name, extractor), backend, variants.get(name, ""))
+        train_branch(own_extractors.get(name, extractor), backend, variants.get(name, ""), tuned_on_dev=on_dev)
         for name, backend in backends.items()
     ]
     groups = {branch.name: [branch] for branch in branches}

@@ -145,7 +145,9 @@ class OnnxExtractor(FrameExtractor):
 
     def _embed_pieces(self, pieces: Sequence[np.ndarray]) -> np.ndarray:
         """One at a time, since the model cannot be told what is padding. Each gets a core, or a lone one several."""
-        threads = min(current().jobs, _MOST_THREADS) if len(pieces) == 1 else 1
+        device = current().device
+        is_lone_on_cpu = len(pieces) == 1 and device is device.host  # a GPU would only hold the model twice
+        threads = min(current().jobs, _MOST_THREADS) if is_lone_on_cpu else 1
         session, signature = self._session(threads), self._signature(threads)
         waveform_shape = (1,) * (len(session.get_inputs()[0].shape) - 1) + (-1,)
 
