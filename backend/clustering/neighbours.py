@@ -67,7 +67,7 @@ def _nothing_found(rows: slice, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _scan(queries: np.ndarray, extended: np.ndarray, offset: int, best: np.ndarray, found: np.ndarray) -> None:
     """Merge these keys, which are numbered from `offset`, into each query's `best` products and their `found` keys."""
-    from voxbayes.compute.kernels.cpu import keep_largest
+    from voxbayes.compute.kernels.cpu.matrices import keep_largest
 
     queries = np.column_stack([queries, np.ones(len(queries), np.float32)])
     for rows in parallel.blocks(len(queries), _QUERY_BLOCK):

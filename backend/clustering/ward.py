@@ -33,7 +33,7 @@ class Tree(NamedTuple):
 
 
 def ward_tree(vectors: np.ndarray) -> Tree:
-    from voxbayes.compute.kernels.cpu import pair_dots
+    from voxbayes.compute.kernels.cpu.matrices import pair_dots
 
     size = len(vectors)
     means = vectors.copy()

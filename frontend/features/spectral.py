@@ -6,6 +6,7 @@ spoken sentences", 1980: MFCCs.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -21,7 +22,6 @@ from voxbayes.frontend.speech.masks import at_times
 
 _INT16_SCALE = 32768.0  # both tools work on 16-bit integers
 _CEPSTRAL = "mfcc", "plp"
-_BLOCK = 256  # frames whose spectra stay in a core's cache
 
 
 @dataclass(eq=False)
@@ -74,16 +74,19 @@ class Spectral(Component):
         signal = np.ascontiguousarray(self._padded(samples, length, shift), np.float32)
         window, filters, cosines = self._matrices
         least = float(np.finfo(np.float64 if psf else np.float32).eps)
+        banding = None if "spectrogram" in self.kind else filters
 
         def block(frames: slice) -> tuple[np.ndarray, np.ndarray]:
             part = signal[frames.start * shift : (frames.stop - 1) * shift + length]
-            emphasis = 0.0 if psf else float(self.preemphasis)
-            power, energy = kernels.power_spectra(part, shift, window, self._fft_size, emphasis, not psf)
-            bands = power if "spectrogram" in self.kind else power @ filters
-            return bands, np.sum(power, axis=1) / self._fft_size if psf else energy * _INT16_SCALE**2
+            spectra = partial(kernels.power_spectra, part, shift, window, self._fft_size)
+            if psf:  # its energy is that of the whole spectrum
+                power, _ = spectra(0.0, False)
+                return power if banding is None else power @ banding, np.sum(power, axis=1) / self._fft_size
+            bands, energy = spectra(float(self.preemphasis), True, banding)
+            return bands, energy * _INT16_SCALE**2
 
         count = 1 + (signal.shape[0] - length) // shift
-        parts = parallel.run(block, parallel.blocks(count, _BLOCK))
+        parts = parallel.run(block, parallel.blocks(count, kernels.frame_block))
         bands, energy = (np.concat(part) for part in zip(*parts, strict=True))
         energy = np.log(np.maximum(energy, least))
         if self.kind == "waveform":

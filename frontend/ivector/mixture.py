@@ -112,7 +112,7 @@ class Aligner:
         self.reductions = list(map(device.put, reductions))
         self.rough = device.kernels.arrange_weights(rough / temperature)
         self.true = device.put(true / temperature)
-        # Rough logits get a wider beam. Measured on speech, the sketch then misplaces under 0.1% of the posterior mass.
+        # Rough logits get a wider beam. On speech, at temperature 3, under 1% of the posterior mass then moves.
         margin = (6.5 if len(true) else 4) / temperature**2
         beam = margin - math.log(max(floor, 0.025 if self.full else 0.01)) if floor else math.inf
         most = preselect if self.full else self.components

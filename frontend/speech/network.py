@@ -63,8 +63,7 @@ def mel_bands(samples: np.ndarray, rate: int) -> np.ndarray:
     if len(samples) < len(window) + shift:
         samples = np.pad(samples, (0, len(window) + shift - len(samples)))
     kernels = current().device.host.kernels
-    power, _ = kernels.power_spectra(np.ascontiguousarray(samples, np.float32), shift, window, size, 0.0, True)
-    return power[:, : len(filters)] @ filters
+    return kernels.power_spectra(np.ascontiguousarray(samples, np.float32), shift, window, size, 0.0, True, filters)[0]
 
 
 def network_input(bands: np.ndarray) -> np.ndarray:

@@ -26,6 +26,8 @@ class Pruning(NamedTuple):
 class ArrayKernels:
     """The kernels on the array library `xp`. A kernel that loops keeps each step's arrays within `step_bytes`."""
 
+    frame_block = 256  # frames for one call of `power_spectra`, whose steps then stay in a core's cache
+
     def __init__(self, xp: Any = np, step_bytes: int = 1 << 22) -> None:
         self.xp, self.step_bytes = xp, step_bytes
 
@@ -77,11 +79,19 @@ class ArrayKernels:
     # Spectra
 
     def power_spectra(
-        self, signal: np.ndarray, shift: int, window: np.ndarray, size: int, preemphasis: float, center: bool
+        self,
+        signal: np.ndarray,
+        shift: int,
+        window: np.ndarray,
+        size: int,
+        preemphasis: float,
+        center: bool,
+        filters: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(frames, size // 2 + 1) of |FFT|² and (frames,) of raw energy, for every whole frame of a host signal.
 
         A frame loses its mean if `center`, and is then pre-emphasised, windowed and padded with zeros to `size`.
+        With (bins, bands) `filters`, the power comes in those bands. They may leave out the highest bins.
         """
         frames = np.lib.stride_tricks.sliding_window_view(signal, len(window))[::shift]
         frames = frames - frames.mean(axis=1, keepdims=True) if center else frames
@@ -91,7 +101,8 @@ class ArrayKernels:
             emphasised = frames - preemphasis * np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
         np.multiply(emphasised, window * size, out=padded[:, : len(window)])
         spectra = np.fft.rfft(padded, norm="forward")  # without that division by size, NumPy works in float64
-        return spectra.real**2 + spectra.imag**2, np.vecdot(frames, frames)
+        power = spectra.real**2 + spectra.imag**2
+        return power if filters is None else power[:, : len(filters)] @ filters, np.vecdot(frames, frames)
 
     # Aligning frames to a Gaussian mixture
 
@@ -150,7 +161,8 @@ class ArrayKernels:
     def solve_packed(self, packed: Array, linear: Array, moments: bool) -> tuple[Array, float]:
         """For each row's P = I + unpacked triangle: w = P⁻¹·linear; also Σ ln|P|, which is NaN if a P is not positive.
 
-        `packed` is (B, R(R + 1)/2) and `linear` (B, R). With `moments`, a triangle becomes that of P⁻¹ + wwᵀ.
+        `packed` is (B, R(R + 1)/2) and `linear` (B, R), both C-contiguous. With `moments`, a triangle becomes that of
+        P⁻¹ + wwᵀ.
         """
         xp, (count, size) = self.xp, linear.shape
         identity = xp.eye(size, dtype=packed.dtype)

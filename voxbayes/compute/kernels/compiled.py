@@ -1,4 +1,4 @@
-"""The kernels that Numba makes faster on the CPU. It takes a third of a second to load, so the first call does that."""
+"""The kernels that Numba makes faster on the CPU. It takes a fifth of a second to load, so the first call does that."""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,13 +10,13 @@ from voxbayes.compute.kernels.arrays import ArrayKernels
 
 
 @cache
-def _loops() -> ModuleType:
-    return import_module("voxbayes.compute.kernels.cpu")
+def _loops(module: str) -> ModuleType:
+    return import_module(f"voxbayes.compute.kernels.cpu.{module}")
 
 
-def _from_numba(name: str) -> Callable[..., Any]:
+def _from_numba(module: str, name: str) -> Callable[..., Any]:
     def call(self: ArrayKernels, *arguments: object) -> object:
-        return getattr(_loops(), name)(*arguments)
+        return getattr(_loops(module), name)(*arguments)
 
     return call
 
@@ -24,10 +24,12 @@ def _from_numba(name: str) -> Callable[..., Any]:
 class CompiledKernels(ArrayKernels):
     """`ArrayKernels` on NumPy, with these kernels as the loops in `cpu`."""
 
-    add_into = _from_numba("add_into")
-    add_posteriors = _from_numba("add_posteriors")
-    arrange_weights = _from_numba("arrange_weights")
-    expand = _from_numba("expand")
-    pair_evidence = _from_numba("pair_evidence")
-    power_spectra = _from_numba("power_spectra")
-    solve_packed = _from_numba("solve_packed")
+    frame_block = 2048  # the loop stays in the cache by itself
+
+    add_into = _from_numba("matrices", "add_into")
+    add_posteriors = _from_numba("alignment", "add_posteriors")
+    arrange_weights = _from_numba("alignment", "arrange_weights")
+    expand = _from_numba("alignment", "expand")
+    pair_evidence = _from_numba("matrices", "pair_evidence")
+    power_spectra = _from_numba("spectra", "power_spectra")
+    solve_packed = _from_numba("solves", "solve_packed")

@@ -1,11 +1,14 @@
 """Aligning frames to a Gaussian mixture."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from voxbayes.compute.kernels.arrays import Pruning
 from voxbayes.compute.kernels.cpu.jit import kernel
 from voxbayes.compute.kernels.cpu.matrices import aligned, aligned_copy, dot
-from voxbayes.compute.kernels.cpu.registers import COLUMNS, ROWS, block_product
+from voxbayes.compute.kernels.cpu.registers import COLUMNS, ROWS, WORD, block_product, largest, reaching
+
+_LOWEST = np.finfo(np.float32).min  # of a logit; the padding lies under it
 
 
 @kernel
@@ -31,30 +34,16 @@ def expand(frames: np.ndarray, origin: np.ndarray, full: bool) -> np.ndarray:
 
 
 @kernel
-def _near_best(logits: np.ndarray, beam: float, peaks: np.ndarray, columns: np.ndarray, found: np.ndarray) -> int:
-    """How many logits lie within `beam` of the largest; their positions go to `found`.
-
-    Maxima are taken down the columns of a table of len(peaks) columns, which vectorises. Few columns reach the beam.
-    Nothing branches on a logit, since the processor could not foresee that.
-    """
-    size, lanes = len(logits), len(peaks)
-    peaks[:] = -np.inf
-    for start in range(0, size, lanes):
-        row = logits[start : start + lanes]
-        for lane in range(len(row)):
-            peaks[lane] = row[lane] if row[lane] > peaks[lane] else peaks[lane]
-    a = b = c = d = peaks[0]
-    for lane in range(0, lanes, 4):  # four maxima, so that no comparison waits for the one before
-        a, b, c, d = max(a, peaks[lane]), max(b, peaks[lane + 1]), max(c, peaks[lane + 2]), max(d, peaks[lane + 3])
-    floor, reached, count = max(a, b, c, d) - np.float32(beam), np.uint64(0), np.uint64(0)
-    for lane in range(lanes):
-        columns[reached] = lane
-        reached += np.uint64(peaks[lane] >= floor)
-    for lane in columns[:reached]:
-        for position in range(lane, size, lanes):
-            found[count] = position
-            count += np.uint64(logits[np.uint64(position)] >= floor)  # unsigned indices need no check for wrapping
-    return int(np.int64(count))
+def _near_best(logits: np.ndarray, beam: float, found: np.ndarray) -> int:
+    """How many logits lie within `beam` of the largest; their positions go to `found`. They come in whole words."""
+    floor, count = max(largest(logits) - np.float32(beam), _LOWEST), 0
+    for start in range(0, len(logits), WORD):
+        bits = reaching(logits[start:], floor)
+        while bits:
+            found[count] = start + trailing_zeros(bits)  # type: ignore[call-arg]
+            count += 1
+            bits &= bits - np.uint64(1)
+    return count
 
 
 @kernel
@@ -72,7 +61,7 @@ def _keep_best(logits: np.ndarray, found: np.ndarray, count: int, most: int) -> 
 
 def arrange_weights(weights: np.ndarray) -> np.ndarray:
     """(panels, K, COLUMNS), in the order in which they are read. A library's product would do that for each block."""
-    padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % COLUMNS)])
+    padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % WORD)])
     return aligned_copy(padded.reshape(len(weights), -1, COLUMNS).swapaxes(0, 1))
 
 
@@ -102,16 +91,16 @@ def add_posteriors(
     beam, most, floor, cutoff = pruning
     components, width = zeroth.shape[1], len(rough_weights) * COLUMNS
     room, rough = aligned(ROWS * rough_frames.shape[1]), aligned(ROWS * width)
-    peaks = np.empty(128 if components > 768 else 64, np.float32)
-    columns, found = np.empty(len(peaks) + 1, np.int64), np.empty(components + 1, np.int64)
+    found = np.empty(components, np.uint32)
     weights, log_sum, owner = np.empty(components, np.float32), 0.0, 0
     for t in range(len(values)):
         if t % ROWS == 0:
             _multiply(rough_frames[t:], rough_weights, room, rough)
         while t >= starts[owner + 1]:
             owner += 1
-        row, value, best = rough[t % ROWS * width :][:components], values[t], np.float32(-np.inf)
-        count = _near_best(row, beam, peaks, columns, found)
+        row, value, best = rough[t % ROWS * width :][:width], values[t], np.float32(-np.inf)
+        row[components:] = -np.inf
+        count = _near_best(row, beam, found)
         _keep_best(row, found, count, most)
         count, mass = min(count, most), np.float32(0)
         for k in range(count):

@@ -3,11 +3,13 @@
 import os
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., object])
 _config: Any = numba.config  # its settings are made at run time, where type checkers cannot see them
@@ -26,6 +28,17 @@ def _cache_folder() -> str | None:
     return str(folder)
 
 
+class _QuickCache(FunctionCache):
+    """Numba imports its whole compiler, and SciPy, before it reads a cache. Machine code needs only its runtime."""
+
+    def load_overload(self, sig: object, target_context: Any) -> object:
+        target_context.refresh = partial(rtsys.initialize, target_context)  # hides the method, under Numba's lock
+        try:
+            return super().load_overload(sig, target_context)
+        finally:
+            del target_context.refresh
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use. Sums may be reordered so that they vectorise; NaN and infinity keep their meaning."""
     # Left to itself, Numba caches inside the package, where pip would not remove the files. It reads this
@@ -34,7 +47,9 @@ def kernel(function: Function) -> Function:
     _config.CACHE_DIR = folder
     try:
         fastmath = {"reassoc", "contract", "nsz", "arcp"}
-        compiled = numba.njit(nogil=True, cache=folder is not None, error_model="numpy", fastmath=fastmath)(function)
+        compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+        if folder:
+            compiled._cache = _QuickCache(function)
         return cast(Function, compiled)
     finally:
         _config.CACHE_DIR = their_folder

@@ -24,8 +24,9 @@ from numba.extending import intrinsic
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # floats in a register
 ROWS, COLUMNS = 6, 2 * LANES  # of a block of sums: 12 registers, which leaves some for the factors
+WORD = 64  # floats whose comparisons fill one integer
 
-_Generate = Callable[[BaseContext, ir.IRBuilder, Signature, Sequence[ir.Value]], None]
+_Generate = Callable[[BaseContext, ir.IRBuilder, Signature, Sequence[ir.Value]], ir.Value | None]
 _Offset = tuple[ir.Value, int]  # a number known at run time, times one known now
 
 
@@ -49,9 +50,12 @@ class _Floats(NamedTuple):
         self.code.store(value, self.code.bitcast(self.address(*offsets), self.vector.as_pointer()), align=4)
 
     def load_repeated(self, *offsets: _Offset) -> ir.Value:
+        return self.repeated(self.code.load(self.address(*offsets)))
+
+    def repeated(self, value: ir.Value) -> ir.Value:
         """One float, in every lane of a vector. To LLVM, a vector made of None is all zeros."""
         index = ir.IntType(32)
-        first = self.code.insert_element(self.vector(None), self.code.load(self.address(*offsets)), index(0))
+        first = self.code.insert_element(self.vector(None), value, index(0))
         return self.code.shuffle_vector(first, first, ir.VectorType(index, self.vector.count)(None))
 
 
@@ -123,6 +127,48 @@ def _block_product(
 block_product: Callable[..., None] = intrinsic(_block_product)
 
 
+def _largest(typing: object, values: types.Type) -> tuple[Signature, _Generate]:
+    """values.max(), for a length that is a multiple of WORD."""
+
+    def generate(
+        context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        floats = _floats(context, code, signature.args[0], values[0], WORD)
+        length = context.make_array(signature.args[0])(context, code, values[0]).nitems
+
+        def larger(one: ir.Value, other: ir.Value) -> ir.Value:
+            return code.select(code.fcmp_ordered(">", one, other), one, other)
+
+        peaks = cgutils.alloca_once_value(code, floats.load())
+        with cgutils.for_range(code, code.udiv(length, length.type(WORD))) as loop:
+            code.store(larger(floats.load((loop.index, WORD)), code.load(peaks)), peaks)
+        rest, index = code.load(peaks), ir.IntType(32)
+        while rest.type.count > 1:
+            halves = np.arange(rest.type.count).reshape(2, -1).tolist()
+            rest = larger(*(code.shuffle_vector(rest, rest, ir.VectorType(index, len(own))(own)) for own in halves))
+        return code.extract_element(rest, index(0))
+
+    return types.float32(values), generate
+
+
+largest: Callable[..., np.float32] = intrinsic(_largest)
+
+
+def _reaching(typing: object, values: types.Type, floor: types.Type) -> tuple[Signature, _Generate]:
+    """The integer whose bit k says whether values[k] >= floor, for k under WORD."""
+
+    def generate(
+        context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        floats = _floats(context, code, signature.args[0], values[0], WORD)
+        return code.bitcast(code.fcmp_ordered(">=", floats.load(), floats.repeated(values[1])), ir.IntType(WORD))
+
+    return types.uint64(values, types.float32), generate
+
+
+reaching: Callable[..., np.uint64] = intrinsic(_reaching)
+
+
 def _butterfly(
     typing: object, z: types.Type, i: types.Type, j: types.Type, roots: types.Type, k: types.Type
 ) -> tuple[Signature, _Generate]:
@@ -150,3 +196,66 @@ def _butterfly(
 
 
 butterfly: Callable[..., None] = intrinsic(_butterfly)
+
+
+def _transpose(typing: object, source: types.Type, step: types.Type, target: types.Type) -> tuple[Signature, _Generate]:
+    """target.reshape(-1, LANES)[:LANES] = the first LANES floats of LANES rows that lie `step` apart, transposed."""
+
+    def generate(context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
+        step = values[1]
+        source, target = (_floats(context, code, signature.args[k], values[k], LANES) for k in (0, 2))
+        zipped = np.arange(2 * LANES).reshape(2, LANES).T.reshape(2, LANES)  # two vectors, taken in turns
+        halves = [ir.VectorType(ir.IntType(32), LANES)(half) for half in zipped.tolist()]
+        rows = [source.load((step, row)) for row in range(LANES)]
+        for _ in range(LANES.bit_length() - 1):  # a round moves one bit of the row's number into the column's
+            pairs = zip(rows[: LANES // 2], rows[LANES // 2 :], strict=True)
+            rows = [code.shuffle_vector(upper, lower, half) for upper, lower in pairs for half in halves]
+        for number, row in enumerate(rows):
+            target.store(row, (step.type(LANES), number))
+
+    return types.void(source, types.intp, target), generate
+
+
+transpose: Callable[..., None] = intrinsic(_transpose)
+
+
+def _real_power(
+    typing: object, z: types.Type, i: types.Type, j: types.Type, roots: types.Type, k: types.Type, target: types.Type
+) -> tuple[Signature, _Generate]:
+    """target.reshape(-1, LANES)[k] = |z[i] + z[j]* − 1j·w·(z[i] − z[j]*)|², with w = roots[2k] + 1j·roots[2k + 1]."""
+
+    def generate(context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
+        _, i, j, _, k, _ = values
+        z, roots, target = (_floats(context, code, signature.args[place], values[place], LANES) for place in (0, 3, 5))
+        one = k.type(1)
+        cosine, sine = (roots.load_repeated((k, 2), (one, part)) for part in (0, 1))
+        a, b, c, d = (z.load((entry, 2 * LANES), (one, part)) for entry in (i, j) for part in (0, LANES))
+        real = _plus_product(code, code.fadd(a, c), cosine, code.fadd(b, d))
+        real = _plus_product(code, real, sine, code.fsub(a, c))
+        imaginary = _plus_product(code, code.fsub(b, d), sine, code.fadd(b, d))
+        imaginary = _plus_product(code, imaginary, cosine, code.fsub(c, a))
+        target.store(_plus_product(code, code.fmul(real, real), imaginary, imaginary), (k, LANES))
+
+    return types.void(z, types.intp, types.intp, roots, types.intp, target), generate
+
+
+real_power: Callable[..., None] = intrinsic(_real_power)
+
+
+def _weighted_sum(
+    typing: object, weights: types.Type, count: types.Type, rows: types.Type, target: types.Type
+) -> tuple[Signature, _Generate]:
+    """target[:LANES] = weights[:count] @ rows.reshape(-1, LANES)[:count], for contiguous `weights`."""
+
+    def generate(context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
+        weights, rows, target = (_floats(context, code, signature.args[k], values[k], LANES) for k in (0, 2, 3))
+        total = cgutils.alloca_once_value(code, rows.vector(None))
+        with cgutils.for_range(code, values[1]) as loop:
+            weight, row = weights.load_repeated((loop.index, 1)), rows.load((loop.index, LANES))
+            code.store(_plus_product(code, code.load(total), weight, row), total)
+        target.store(code.load(total))
+
+    return types.void(weights, types.intp, rows, target), generate
+
+
+weighted_sum: Callable[..., None] = intrinsic(_weighted_sum)

@@ -15,24 +15,38 @@ import numpy as np
 from voxbayes.compute.kernels.arrays import ArrayKernels
 from voxbayes.compute.kernels.cpu.jit import inlined, kernel
 from voxbayes.compute.kernels.cpu.matrices import aligned
-from voxbayes.compute.kernels.cpu.registers import LANES, butterfly
+from voxbayes.compute.kernels.cpu.registers import LANES, butterfly, real_power, transpose, weighted_sum
 
 
 def power_spectra(
-    signal: np.ndarray, shift: int, window: np.ndarray, size: int, preemphasis: float, center: bool
+    signal: np.ndarray,
+    shift: int,
+    window: np.ndarray,
+    size: int,
+    preemphasis: float,
+    center: bool,
+    filters: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    if size & (size - 1):
-        return ArrayKernels().power_spectra(signal, shift, window, size, preemphasis, center)
+    if size & (size - 1) or size < LANES:
+        return ArrayKernels().power_spectra(signal, shift, window, size, preemphasis, center, filters)
+    bands = _each_bin(size) if filters is None else np.ascontiguousarray(filters.T)
+    heard = bands != 0  # a band is narrow, so that a matrix product would add mostly zeros
+    extents = heard.argmax(axis=1), bands.shape[1] - heard[:, ::-1].argmax(axis=1)
     count = 1 + (len(signal) - len(window)) // shift
-    power, energies = np.empty((count, size // 2 + 1), np.float32), np.empty(count, np.float32)
-    _fill(signal, shift, window, np.float32(preemphasis), center, *_tables(size), power, energies)
+    power, energies = np.empty((count, len(bands)), np.float32), np.empty(count, np.float32)
+    _fill(signal, shift, window, np.float32(preemphasis), center, *_tables(size), bands, *extents, power, energies)
     return power, energies
+
+
+@cache
+def _each_bin(size: int) -> np.ndarray:
+    return np.eye(size // 2 + 1, dtype=np.float32)
 
 
 @cache
 def _tables(size: int) -> tuple[np.ndarray, np.ndarray]:
     """wᵏ for k from 0 to M, as pairs of floats; and each n under M with its bits reversed."""
-    reversed_bits = np.zeros(1, np.uint64)
+    reversed_bits = np.zeros(1, np.intp)
     while len(reversed_bits) < size // 2:
         reversed_bits = np.r_[2 * reversed_bits, 2 * reversed_bits + 1]
     return np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size).astype(np.complex64).view(np.float32), reversed_bits
@@ -47,37 +61,35 @@ def _fill(
     center: bool,
     roots: np.ndarray,
     reversed_bits: np.ndarray,
+    bands: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
     power: np.ndarray,
     energies: np.ndarray,
 ) -> None:
-    half = len(reversed_bits)
-    flat, frame = aligned(2 * half * LANES), np.zeros(2 * half, np.float32)
-    z, squares = flat.reshape(half, 2, LANES), aligned((half + 1) * LANES).reshape(half + 1, LANES)
+    size, half = 2 * len(reversed_bits), len(reversed_bits)
+    frames, z = aligned(LANES * size), aligned(size * LANES)
+    squares, total = aligned((half + 1) * LANES), aligned(LANES)
     for first in range(0, len(power), LANES):
         lanes = min(LANES, len(power) - first)
         for lane in range(lanes):
             samples = signal[(first + lane) * shift :][: len(window)]
-            energies[first + lane] = _window(samples, window, preemphasis, center, frame)
-            for n in range(half):
-                z[reversed_bits[n], 0, lane], z[reversed_bits[n], 1, lane] = frame[2 * n], frame[2 * n + 1]
-        span = 1
-        while span < half:  # joins transforms of length `span` in pairs
-            for start in range(0, half, 2 * span):
-                root, step = 0, 2 * half // span
+            energies[first + lane] = _window(samples, window, preemphasis, center, frames[lane * size :])
+        for n in range(0, size, LANES):
+            transpose(frames[n:], size, z[n * LANES :])
+        span = half // 2
+        while span:  # splits each transform of length 2·span in two; in the end, Z_k lies at k's reversed bits
+            for block, start in enumerate(range(0, half, 2 * span)):
+                root = 2 * reversed_bits[block]
                 for k in range(start, start + span):
-                    butterfly(flat, k, k + span, roots, root)
-                    root += step
-            span *= 2
+                    butterfly(z, k, k + span, roots, root)
+            span //= 2
         for k in range(half + 1):
-            own, mirror, cosine, sine = z[k & (half - 1)], z[-k & (half - 1)], roots[2 * k], roots[2 * k + 1]
+            real_power(z, reversed_bits[k & (half - 1)], reversed_bits[-k & (half - 1)], roots, k, squares)
+        for band, start in enumerate(starts):
+            weighted_sum(bands[band, start:], stops[band] - start, squares[start * LANES :], total)
             for lane in range(lanes):
-                a, b, c, d = own[0, lane], own[1, lane], mirror[0, lane], mirror[1, lane]
-                real = a + c + cosine * (b + d) + sine * (a - c)
-                imaginary = b - d + sine * (b + d) - cosine * (a - c)
-                squares[k, lane] = (real * real + imaginary * imaginary) * np.float32(0.25)
-        for lane in range(lanes):
-            for k in range(half + 1):
-                power[first + lane, k] = squares[k, lane]
+                power[first + lane, band] = total[lane] * np.float32(0.25)
 
 
 @inlined
