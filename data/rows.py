@@ -8,6 +8,7 @@ from typing import Protocol, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from voxbayes.core.spool import Spool
 from voxbayes.data.ids import Selection
 
 
@@ -48,6 +49,12 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def unwrapped(self) -> Sliceable:
+        """The spool of which these are all the rows, if there is one."""
+        source = self.sources[0]
+        is_whole = isinstance(source, Spool) and np.array_equal(self.positions, np.arange(len(source)))
+        return source if is_whole else self
 
     def take(self, rows: Selection) -> Self:
         return replace(self, positions=self.positions[rows])

@@ -84,7 +84,7 @@ class Stats(Record):
 
     def to_node(self) -> Node:
         children = {"facts": self.facts.to_node()} | ({"ubm": self.ubm} if self.ubm else {})
-        return Node("Stats", {}, {"zeroth": self.zeroth, "first": self.first}, children)
+        return Node("Stats", {}, {"zeroth": self.zeroth, "first": self.first.unwrapped()}, children)
 
     @classmethod
     def _build(cls, node: Node) -> Self:

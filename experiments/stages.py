@@ -13,7 +13,7 @@ from voxbayes.core.component import Component
 from voxbayes.core.files import replacing
 from voxbayes.core.registry import is_ours
 from voxbayes.core.stored import Stored
-from voxbayes.core.work import Work, stamp, work_folder
+from voxbayes.core.work import Work, deliver, stamp, work_folder
 from voxbayes.experiments.folder import OutputFolder
 from voxbayes.version import __version__
 
@@ -62,7 +62,7 @@ class Stages:
                 made = make(work)
                 skipped = {key: why for key, why in (self.skipped or {}).items() if key not in before}
                 with self.folder.writing(file, precious=precious, stamp=wanted, skipped=skipped) as path:
-                    made.save(path)
+                    deliver(made, path)
                 del made  # it is loaded below, so that a resumed run computes the same
         if self.skipped is not None:
             self.skipped.update(self.folder.record[file].skipped)

@@ -10,7 +10,7 @@ import numpy as np
 
 from voxbayes.compute import cluster, parallel, progress
 from voxbayes.core.component import Component
-from voxbayes.core.work import Work
+from voxbayes.core.work import Work, stamp
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.facts import Facts
 from voxbayes.data.quality import Quality
@@ -181,10 +181,14 @@ def in_shards(
     def finish(shard: Listed, advance: progress.Advance) -> Output | Path | None:
         if folder is None:
             return make(shard, advance)
-        path = folder.path(fingerprint, shard)
+        place = stamp(fingerprint, Facts(shard.ids))
+        path = folder.folder / f"{place}-{stamp(shard)}.h5"
         if path.exists():
             advance(len(shard))
-        elif (output := make(shard, advance)) is not None:
+            return path
+        for outdated in folder.folder.glob(f"{place}-*.h5"):  # `make` may write over rows that it describes
+            outdated.unlink(missing_ok=True)
+        if (output := make(shard, advance)) is not None:
             output.save(path)
         return path if path.exists() else None
 

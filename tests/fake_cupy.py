@@ -13,9 +13,11 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import scipy.linalg
 
+from voxbayes.compute.kernels.arrays import ArrayKernels
+
 FUNCTIONS = (
     *("all", "astype", "broadcast_to", "concat", "concatenate", "empty", "exp", "eye", "log", "matmul", "maximum"),
-    *("minimum", "ones_like", "reshape", "sort", "sqrt", "sum", "take", "where", "zeros"),
+    *("minimum", "ones_like", "repeat", "reshape", "sort", "sqrt", "sum", "take", "where", "zeros"),
 )
 METHODS = "copy", "diagonal", "max", "min", "reshape", "sum", "take"
 
@@ -79,6 +81,17 @@ class Card:
         self.plans.add((frames.shape, n))
         return np.fft.rfft(frames, n)
 
+    def raw_kernel(self, source, name, options):
+        """Our one kernel in CUDA C, by its arithmetic in NumPy. Another test runs its source."""
+        assert name == "solve_packed" and name in source
+
+        def solve(grid, block, packed, linear, scratch, means, log_pivots, moments):
+            assert packed.flags.c_contiguous and linear.flags.c_contiguous and scratch.shape == (*grid, block[0] ** 2)
+            means[...], log_determinant = ArrayKernels().solve_packed(packed, linear, moments)
+            log_pivots[...] = log_determinant / log_pivots.size
+
+        return lambda grid, block, arguments: self.launch(solve, grid, block, *arguments)
+
     def modules(self):
         def solve_triangular(roots, columns, trans, lower):
             solve = partial(scipy.linalg.solve_triangular, trans=trans, lower=lower, check_finite=False)
@@ -88,12 +101,12 @@ class Card:
         runtime = SimpleNamespace(memGetInfo=lambda: (self.capacity, self.capacity))
         contents = {
             "cupy": {name: partial(self.launch, getattr(np, name)) for name in FUNCTIONS}
-            | {"ndarray": Array, "float32": np.float32, "float64": np.float64}
+            | {"ndarray": Array, "float32": np.float32, "float64": np.float64, "RawKernel": self.raw_kernel}
             | {"asarray": self.upload, "asnumpy": self.download, "empty": lambda *a, **k: self.wrap(np.empty(*a, **k))}
             | {"linalg": SimpleNamespace(cholesky=partial(self.launch, self.cholesky))}
             | {"fft": SimpleNamespace(rfft=partial(self.launch, self.rfft))}
             | {"cuda": SimpleNamespace(runtime=runtime, Stream=lambda **_: stream, get_current_stream=lambda: stream)},
-            "cupyx": {"errstate": self.errstate},
+            "cupyx": {"errstate": self.errstate, "empty_pinned": np.empty},
             "cupyx.scipy.linalg": {"solve_triangular": partial(self.launch, solve_triangular)},
         }
         modules = {name: ModuleType(name) for name in contents}
@@ -121,6 +134,8 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(name)
 
     def __getitem__(self, index):
+        if isinstance(index, slice):  # a view, which launches nothing
+            return Array(self.card, self.data[index])
         return self.card.launch(self.data.__getitem__, index)
 
     def __setitem__(self, index, value):

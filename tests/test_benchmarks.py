@@ -18,14 +18,17 @@ def test_a_command_is_set_against_a_command_and_a_call_against_a_call():
     assert (cells[3], cells[5]) == ("**2.0 ×** theirs (8 s)", "**3.0 ×** library (3 s)")
 
 
-def test_batched_torch_gives_our_ivectors_and_sums(extractor, stats):
+@pytest.mark.parametrize("triangular", [False, True])
+def test_batched_torch_gives_our_ivectors_and_sums(extractor, stats, triangular):
     pytest.importorskip("torch")
     zeroth, first = stats.read(slice(None))
     deviations = np.sqrt(extractor.covariances_, dtype=np.float32)
     peer = TorchIVectors(extractor.loadings_ / deviations[:, :, None])
     whitened = ((first - zeroth[:, :, None] * extractor.means_) / deviations).astype(np.float32)
     np.testing.assert_allclose(
-        peer.run(zeroth, whitened, accumulate=True), extractor.transform(stats).vectors, atol=1e-3
+        peer.run(zeroth, whitened, accumulate=True, triangular=triangular),
+        extractor.transform(stats).vectors,
+        atol=1e-3,
     )
     ours = e_step(extractor.subspace, extractor.covariances_, [(zeroth, first.reshape(len(first), -1))])
     rows, columns = np.tril_indices(extractor.dim)

@@ -47,7 +47,7 @@ def test_a_cluster_gives_the_model_of_one_machine(client, many, tmp_path, kill_a
     processes = client.run(os.getpid)
 
     def ready():
-        finished = len(list((tmp_path / "remote").glob("*.h5")))
+        finished = len(list((tmp_path / "remote").rglob("*.h5")))
         return finished >= (1 if kill_at == "Statistics" else 4)
 
     def kill_a_busy_worker():

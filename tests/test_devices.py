@@ -1,17 +1,21 @@
 """Every device must give the CPU's results. Without a GPU, a strict stand-in for CuPy runs the code that one would."""
 
+import ctypes
+import shutil
+import subprocess
 import sys
 import threading
 
 import numpy as np
 import pytest
 from fake_cupy import Card
-from helpers import Population
+from helpers import ROOT, Population
 
 import voxbayes as vb
 from voxbayes.backend.scorers.names import SCORERS
 from voxbayes.compute import gpu, resources
 from voxbayes.compute.device import PLAIN_CPU
+from voxbayes.compute.kernels.arrays import ArrayKernels
 from voxbayes.compute.triangles import triangle
 
 
@@ -92,6 +96,44 @@ def test_a_precision_that_is_not_positive_gives_no_number(device, moments):
         assert np.isnan(own.kernels.solve_packed(own.put([twice_negative]), own.put([[1, 2, 3]]), moments)[1])
 
 
+@pytest.mark.parametrize("size", [1, 31, 32, 150, 600, 1030])
+def test_systems_of_any_size_are_solved_as_in_float64(device, size):
+    rng = np.random.default_rng(size)
+    roots, linear = rng.standard_normal((3, size, size)) * 3 / size**0.5, rng.standard_normal((3, size))
+    grams = roots @ roots.mT
+    covariances = np.linalg.inv(grams + np.eye(size))
+    means = covariances @ linear[:, :, None]
+    with vb.using(device):
+        own = resources.current().device
+        packed = own.put(grams.reshape(3, -1)[:, triangle(size)])
+        found, log_determinant = own.kernels.solve_packed(packed, own.put(linear), True)
+        np.testing.assert_allclose(own.to_host(found), means[:, :, 0], atol=1e-4)
+        moments = (covariances + means @ means.mT).reshape(3, -1)[:, triangle(size)]
+        np.testing.assert_allclose(own.to_host(packed), moments, atol=1e-4)
+    assert log_determinant == pytest.approx(-np.linalg.slogdet(covariances)[1].sum(), rel=1e-5)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
+@pytest.mark.parametrize(("size", "side"), [(3, 32), (32, 64), (150, 160)])
+def test_the_cuda_source_on_the_cpus_threads(tmp_path, size, side):
+    options = ["-std=c++20", "-shared", "-fPIC", "-fno-gnu-unique", f"-DSIZE={size}", f"-DSIDE={side}"]
+    source, library = ROOT / "tests/cuda_on_threads.cpp", tmp_path / "kernel.so"
+    subprocess.run(["g++", *options, "-I", ROOT / "voxbayes/compute/kernels", source, "-o", library], check=True)
+    rng = np.random.default_rng(0)
+    roots, linear = rng.standard_normal((3, size, size), np.float32) / 3, rng.standard_normal((3, size), np.float32)
+    packed = (roots @ roots.mT).reshape(3, -1).take(triangle(size), axis=1)
+    packed[2] *= -100  # not positive
+    moments = packed[:2].astype(np.float64)
+    expected, log_determinant = ArrayKernels().solve_packed(moments, linear[:2], True)
+    scratch, means, log_pivots = (np.full((3, length), np.nan, np.float32) for length in (side * side, size, side))
+    for block in range(3):
+        ctypes.CDLL(library).launch(block, *(array.ctypes for array in (packed, linear, scratch, means, log_pivots)))
+    np.testing.assert_allclose(means[:2], expected, atol=1e-4)
+    np.testing.assert_allclose(packed[:2], moments, atol=1e-4)
+    assert log_pivots[:2].sum() == pytest.approx(log_determinant, rel=1e-5)
+    assert np.isnan(log_pivots[2]).any()
+
+
 def test_the_ivector_recipe_on_a_gpu(cli, here, corpus, plug_in):
     card, line = plug_in(), "--set ubm.components=16 --set ivector.rank=20 --set field.calibration_copies=100 --jobs 2"
     for name in ("cpu", "cuda"):
@@ -125,10 +167,12 @@ def test_blocks_fit_a_small_card(plug_in):
     assert card.capacity / 4 < card.peak <= card.capacity
 
 
-def test_a_large_copy_arrives_whole(plug_in):
-    plug_in()
-    device, array = resources.find_gpu(), np.arange(5 << 20, dtype=np.float32)
-    np.testing.assert_array_equal(device.to_host(device.put(array)), array)
+def test_rows_that_are_sent_in_parts_arrive_whole(device):
+    arrays = np.arange(301.0)[:, None], np.arange(301 * 40_000, dtype=np.float32).reshape(301, 200, 200)
+    with vb.using(device):
+        own = resources.current().device
+        for sent, array in zip(own.put_rows(lambda rows: [a[rows] for a in arrays], 301), arrays, strict=True):
+            np.testing.assert_array_equal(own.to_host(sent), array)
 
 
 def test_a_gpu_that_gives_other_answers_is_refused(plug_in, ubm, utterances):

@@ -18,7 +18,7 @@ def plain_ivectors(extractor, stats):
 @pytest.mark.parametrize(("covariance", "rank"), [("diagonal", 20), ("full", 7), ("diagonal", 75)])
 def test_ivectors_equal_the_float64_formula(utterances, covariance, rank):
     stats = vb.UBM(8, covariance).fit(utterances).transform(utterances)
-    extractor = vb.IVectorExtractor(rank, iterations=6).fit(stats)
+    extractor = vb.IVectorExtractor(rank, iterations=6, smoothing=0).fit(stats)
     some = stats.take(slice(20))
     np.testing.assert_allclose(extractor.transform(some).vectors, list(plain_ivectors(extractor, some)), atol=2e-3)
     assert np.diff(extractor.log_likelihoods_).min() > 0
@@ -39,6 +39,25 @@ def test_a_known_subspace_is_recovered():
     np.testing.assert_allclose(found @ found.T, true @ true.T, atol=0.08)
     np.testing.assert_allclose(extractor.means_, ubm.means_ + 0.2, atol=0.05)
     np.testing.assert_allclose(np.cov(extractor.transform(stats).vectors.T), np.eye(3), atol=0.06)
+
+
+def test_smoothing_brings_a_small_corpus_nearer_the_truth_and_leaves_a_large_one():
+    rng = np.random.default_rng(0)
+    ubm = vb.UBM(40).fit(rng.standard_normal((20_000, 6)))
+    true = 0.1 * np.einsum("cp,pfr->cfr", rng.standard_normal((40, 3)), rng.standard_normal((3, 6, 4)))  # 3 patterns
+
+    def error(recordings, smoothing):
+        rng = np.random.default_rng(1)
+        zeroth = rng.uniform(0, 4, (recordings, 40))
+        means = ubm.means_ + np.einsum("cfr,ur->ucf", true, rng.standard_normal((recordings, 4)))
+        noise = np.sqrt(zeroth[:, :, None] * ubm.covariances_) * rng.standard_normal(means.shape)
+        extractor = vb.IVectorExtractor(4, iterations=4, posterior_scale=1, smoothing=smoothing)
+        found = extractor.fit(vb.Stats(zeroth, zeroth[:, :, None] * means + noise), ubm).loadings_
+        return subspace_angles(found.reshape(-1, 4), true.reshape(-1, 4)).mean(), found
+
+    assert error(100, 1)[0] < 0.85 * error(100, 0)[0]
+    smooth, plain = (error(20_000, smoothing)[1] for smoothing in (1, 0))
+    assert np.linalg.norm(smooth - plain) < 0.03 * np.linalg.norm(plain)
 
 
 def test_audio_and_stored_statistics_give_the_same(extractor, stats, utterances, tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import FIXTURES, chirps, eer
-from networks import POOLINGS, TOY_CONFIG, TRUNKS, close, eager, torch, toy
+from networks import PAIRS, POOLINGS, TOY_CONFIG, TRUNKS, close, eager, torch, toy
 
 import voxbayes as vb
 from voxbayes.core.work import Work
@@ -273,6 +273,16 @@ def test_a_gpu_trains_in_mixed_precision_and_embeds_as_the_cpu_does(few):
         vectors = model.transform(few).vectors
     assert model.history_[-1, 1] > 0.75
     close(vectors, model.transform(few).vectors, 5e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no GPU")
+@pytest.mark.parametrize(("trunk", "pooling"), PAIRS)
+def test_every_kind_of_layer_runs_on_a_gpu(few, trunk, pooling):
+    with vb.using("cuda"):
+        model = toy(TRUNKS[trunk], POOLINGS[pooling], precision="auto").fit(few)
+        vectors = model.transform(few).vectors
+    close(vectors, model.transform(few).vectors, 1e-3)
 
 
 @pytest.mark.parametrize("path", sorted((FIXTURES / "networks-1").glob("*.h5")), ids=lambda path: path.stem)

@@ -15,9 +15,17 @@ from voxbayes.experiments.benchmarks.harness import COLUMNS, Bench, counts_proce
 
 _MAIN = [commands.score, front.statistics_of_audio, front.statistics, front.variability]
 _MAIN += [commands.pretrained, commands.verify, commands.long_recording]
-_ON_GPU = [front.statistics, front.large_variability, back.normalization, neural.embedding, neural.neural_training]
+_ON_GPU = [front.variability_on_gpu, front.statistics, back.normalization, neural.embedding, neural.neural_training]
 _OTHERS = [
-    *(whole.system, whole.system_alike, commands.ten_hours, back.training, back.metrics, back.calibration),
+    *(
+        front.large_variability,
+        whole.system,
+        whole.system_alike,
+        commands.ten_hours,
+        back.training,
+        back.metrics,
+        back.calibration,
+    ),
     *(tools.scorers, tools.tools, whole.sre16, whole.growth, whole.large, whole.clustering),
 ]
 STAGES = {stage.__name__: stage for stage in (*_MAIN, *_ON_GPU, *_OTHERS)}

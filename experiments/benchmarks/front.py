@@ -60,6 +60,19 @@ def large_variability(bench: Bench) -> Iterator[Row]:
         yield from _variability(bench, 2048, rank, 2048, commands=True)
 
 
+def variability_on_gpu(bench: Bench) -> Iterator[Row]:
+    """Calls alone: with the statistics on the card already, and then with their way there from the host's memory."""
+    for components, rank in ((512, 200), (2048, 400), (2048, 600)):
+        stats = _ubm(bench, components).transform(_utterances(bench, 8192, _SHORT))
+        extractor = _extractor(stats, rank)
+        for place in ("card", "host"):
+            ours = _our_seconds(extractor, stats, sent=place == "card")
+            theirs = _torch_seconds(bench, extractor, stats, sent=place == "card")
+            workload = f"{components:,} × rank {rank}; {len(stats):,} × {_SHORT // 100} s, on the {place}"
+            for stage, own, torch in zip(("E-step", "Extraction"), ours, theirs, strict=True):
+                yield Row(stage, workload, own, None, {"batched torch": torch})
+
+
 def system_file(bench: Bench) -> str:
     """An uncalibrated i-vector system of 512 × rank 200."""
     if not Path("ivector-system.h5").exists():
@@ -89,14 +102,17 @@ def _variability(bench: Bench, components: int, rank: int, count: int, *, comman
         yield Row(stage, workload, calls[k], ours[k], {"Kaldi": theirs[k], "batched torch": torch[k]})
 
 
-def _our_seconds(extractor: vb.IVectorExtractor, stats: vb.Stats) -> list[float]:
-    """Of the E-step and of extraction."""
+def _our_seconds(extractor: vb.IVectorExtractor, stats: vb.Stats, *, sent: bool = False) -> list[float]:
+    """Of the E-step and of extraction. Statistics that are `sent` go to the device before the clock starts."""
     shape, ubm = extractor.loadings_.shape, vb.UBM.from_node(stats.ubm)  # type: ignore[arg-type]
     posterior, sums = Posterior(extractor.subspace, extractor.covariances_), Accumulator(*shape)
     sums.second[...] = sums.cross[...] = 0  # touches their pages, as torch does for its own
 
+    read = partial(batches, stats, ubm, batch_rows(len(stats), shape))
+    ready = list(read()) if sent else None
+
     def over_batches(accumulate: bool) -> None:
-        for batch in batches(stats, ubm, batch_rows(len(stats), shape)):
+        for batch in ready or read():
             sums.add(posterior, batch) if accumulate else posterior.ivectors(batch)
         float(sums.prior_second[0])  # waits for a GPU
 
@@ -104,14 +120,21 @@ def _our_seconds(extractor: vb.IVectorExtractor, stats: vb.Stats) -> list[float]
         return [timed(partial(over_batches, accumulate)) for accumulate in (True, False)]
 
 
-def _torch_seconds(bench: Bench, extractor: vb.IVectorExtractor, stats: vb.Stats) -> list[float | None]:
+def _torch_seconds(
+    bench: Bench, extractor: vb.IVectorExtractor, stats: vb.Stats, *, sent: bool = False
+) -> list[float | None]:
+    """The same, each by the faster of its two ways to solve."""
     if not (bench.peers and find_spec("torch")):
         return [None, None]
     zeroth, first = stats.read(slice(None))
     means, deviations = extractor.means_.astype(np.float32), np.sqrt(extractor.covariances_, dtype=np.float32)
     whitened = (first - zeroth[:, :, None] * means) / deviations
     peer = TorchIVectors(extractor.loadings_ / deviations[:, :, None])
-    return [timed(partial(peer.run, zeroth, whitened, accumulate=accumulate)) for accumulate in (True, False)]
+    run = partial(peer.run, *(peer.put(part) if sent else part for part in (zeroth, whitened)))
+    return [
+        min(timed(partial(run, accumulate=accumulate, triangular=triangular)) for triangular in (False, True))
+        for accumulate in (True, False)
+    ]
 
 
 def _kaldi_runs(bench: Bench, extractor: vb.IVectorExtractor, utterances: list[np.ndarray]) -> list[Run | None]:

@@ -1,17 +1,18 @@
 """The i-vector extractor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from voxbayes.compute import cluster, parallel, progress
+from voxbayes.compute.device import Array
 from voxbayes.compute.em import Checkpoint, run_em
 from voxbayes.compute.resources import current
-from voxbayes.core.component import Count, Fitted, Natural, Positive, derived, register
+from voxbayes.core.component import Count, Fitted, Natural, NonNegative, Positive, derived, register
 from voxbayes.core.work import Work
 from voxbayes.data.embeddings import Embeddings
 from voxbayes.data.stats import Stats
@@ -21,12 +22,14 @@ from voxbayes.frontend import recordings
 from voxbayes.frontend.extractor import Extractor
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.principal import principal_start
+from voxbayes.frontend.ivector.smoothing import smoothed
 from voxbayes.frontend.ivector.ubm import UBM
 from voxbayes.frontend.ivector.variability import Accumulator, Batch, Posterior, Subspace, e_step, m_step
 from voxbayes.frontend.ivector.whitening import coloring
 from voxbayes.frontend.recordings import Skipped
 
 _USUAL_RANK = 200
+_USUAL_SCALE, _USUAL_SMOOTHING = 0.4, 1.5
 _RECORDINGS_PER_RANK = 2  # at least, if the rank is left open
 _BATCH = 512
 _START_SCALE = 0.1  # deviations by which a random start moves each mean
@@ -46,6 +49,8 @@ class IVectorExtractor(Extractor):
         iterations: Of EM.
         posterior_scale: What a frame counts for, since neighbouring frames are not independent. The paper has 1.
         seed: Of the random start.
+        smoothing: How strongly each component's loadings are drawn toward those of similar components. By default it is
+            1.5, or less with a lower `posterior_scale`. Its effect fades as the corpus grows. The paper has 0.
 
     Examples:
         >>> recordings = list(np.random.default_rng(0).normal(size=(20, 200, 6)))  # (frames, features) each
@@ -55,15 +60,18 @@ class IVectorExtractor(Extractor):
     """
 
     rank: Count | None = None
-    iterations: Count = 3
-    posterior_scale: Positive = 0.3
+    iterations: Count = 2
+    posterior_scale: Positive = _USUAL_SCALE
     seed: Natural = 0
+    smoothing: NonNegative | None = None
 
     ubm_ = Fitted[UBM | None]()  # an imported extractor lacks it until `with_ubm`
     means_ = Fitted[np.ndarray]()
     loadings_ = Fitted[np.ndarray]()
     covariances_ = Fitted[np.ndarray]()
     log_likelihoods_ = Fitted[np.ndarray]()
+
+    implied_by_format_1: ClassVar[Mapping[str, object]] = {"smoothing": 0}
 
     def fit(
         self,
@@ -98,11 +106,17 @@ class IVectorExtractor(Extractor):
         covariances = self.covariances_
         blocks = batch_rows(len(data), (*ubm.means_.shape, rank))
 
+        def smooth(subspace: Subspace, counts: np.ndarray) -> Subspace:
+            variances = ubm.mixture.diagonal().covariances / self.posterior_scale
+            return subspace._replace(loadings=smoothed(subspace.loadings, variances, counts, self._smoothing))
+
         def step(subspace: Subspace) -> tuple[Subspace, float]:
             def accumulate(blocks: Sequence[slice]) -> Accumulator:
                 return e_step(subspace, covariances, batches(data, ubm, blocks, "E-step"))
 
-            return m_step(subspace, covariances, cluster.sum_shards(accumulate, blocks))
+            sums = cluster.sum_shards(accumulate, blocks)
+            updated, log_likelihood = m_step(subspace, covariances, sums)
+            return smooth(updated, sums.frames), log_likelihood
 
         def first_subspace() -> Subspace:
             if start:
@@ -110,7 +124,7 @@ class IVectorExtractor(Extractor):
             if checkpoint and checkpoint.exists():  # EM takes its own from there
                 return self._random_start(rank)
             read = partial(batches, data, ubm, label="Principal directions")
-            return principal_start(self._random_start(rank), ubm.mixture, read, blocks)
+            return smooth(*principal_start(self._random_start(rank), ubm.mixture, read, blocks))
 
         subspace, self.log_likelihoods_ = run_em(
             step,
@@ -189,6 +203,12 @@ class IVectorExtractor(Extractor):
             raise InputError("this extractor came without its UBM. Convert the two files together into one extractor.")
         return self.ubm_
 
+    @property
+    def _smoothing(self) -> float:
+        """With a lower scale, EM shrinks the weak loadings by itself. The cube follows the best values on speech."""
+        usual = _USUAL_SMOOTHING * min(1, self.posterior_scale / _USUAL_SCALE) ** 3
+        return usual if self.smoothing is None else self.smoothing
+
     @derived
     def _posterior(self) -> Posterior:
         return Posterior(self.subspace, self.covariances_)
@@ -215,12 +235,11 @@ def batch_rows(count: int, shape: tuple[int, ...]) -> list[slice]:
 def batches(data: Stats | Recordings, ubm: UBM, blocks: Sequence[slice], label: str | None = None) -> Iterator[Batch]:
     """Statistics on the device. Stored ones are read and copied there while the batch before is at work."""
 
-    def load(rows: slice) -> Batch:
+    def load(rows: slice) -> list[Array]:
         stats = data.take(rows) if isinstance(data, Stats) else ubm.transform(data.take(rows), label=None)
-        zeroth, first = stats.read(slice(None))
-        return current().device.put(zeroth), current().device.put(first.reshape(len(first), -1))
+        return current().device.put_rows(stats.read, len(stats))
 
     with progress.task(label, blocks[-1].stop - blocks[0].start) as advance:
-        for batch in parallel.prefetch(load, blocks) if isinstance(data, Stats) else map(load, blocks):
-            yield batch
-            advance(batch[0].shape[0])
+        for zeroth, first in parallel.prefetch(load, blocks) if isinstance(data, Stats) else map(load, blocks):
+            yield zeroth, first.reshape(len(first), -1)
+            advance(len(first))

@@ -14,13 +14,18 @@ from voxbayes.compute.resources import current
 from voxbayes.core.component import Component, Count, Fitted, Fraction, Natural, derived, register
 from voxbayes.core.tree import Node
 from voxbayes.core.work import Work
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import Facts
 from voxbayes.data.frames import Frames
+from voxbayes.data.ids import exact_rows
+from voxbayes.data.rows import Rows
 from voxbayes.data.stats import Stats
 from voxbayes.data.utterances import Recordings, Utterances
 from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.features.pipeline import Features
 from voxbayes.frontend.ivector.mixture import Aligner, Mixture
+from voxbayes.frontend.ivector.sums import Sums
 from voxbayes.frontend.ivector.ubm_training import em_step, frame_shards, split
 from voxbayes.frontend.ivector.whitening import as_raw
 from voxbayes.frontend.recordings import Skipped
@@ -31,7 +36,6 @@ _GROWTH_FRAMES = 300  # per component, while the mixture grows
 _GROWTH_ITERATIONS = 4
 _LEAST_FRAMES = 5  # per component
 _FEATURES_PER_DEGREE = 20  # of temperature
-_GPU_BATCH_BYTES = 32 << 20  # of features: half an hour of speech
 
 
 @register
@@ -66,7 +70,7 @@ class UBM(Component):
     components: Count | None = None
     covariance: Literal["diagonal", "full"] = "diagonal"
     iterations: Count = 3
-    frames_per_component: Count = 1000
+    frames_per_component: Count = 500
     preselect: Natural = 20
     min_posterior: Fraction = 0.025
     features: Features | None = None
@@ -178,15 +182,19 @@ class UBM(Component):
             skipped: If it is given, bad recordings are noted there and left out.
             label: Of the progress bar.
         """
+        self.require_fitted()
         if isinstance(data, Recordings):
+            if work and len(data) > recordings.SHARD:
+                return self._spooled_stats(data, work, skipped, label)
             return recordings.in_shards(
-                Stats, self.shard_stats, data, self.front_end(data), model=self, label=label, work=work, skipped=skipped
+                Stats, self.shard_stats, data, self.front_end(data), model=self, label=label, work=None, skipped=skipped
             )
-        sums, size = _Sums(self, len(data)), self.means_.shape[1]
+        first, size = np.empty((len(data), *self.means_.shape), np.float32), self.means_.shape[1]
+        sums = Sums(self.aligner, first, len(data))
         rows = current().device.block_rows(1, 4 * (self.means_.size + max(map(np.size, data), default=0)))
         batches = [list(range(len(data))[batch]) for batch in parallel.blocks(len(data), rows)]
         parallel.run(lambda batch: sums.add(batch, [_checked(data[row], size) for row in batch]), batches)
-        return Stats(sums.zeroth, sums.first, ubm=self.to_node())
+        return Stats(sums.zeroth, first, ubm=self.to_node())
 
     def adopt(self, stats: Stats) -> Stats:
         """Statistics as this UBM's. Those that name no UBM are checked against it, and un-whitened if need be."""
@@ -208,30 +216,32 @@ class UBM(Component):
 
     def shard_stats(self, utterances: Recordings, advance: progress.Advance) -> Stats | None:
         """The statistics of the usable ones among a few `utterances`, in memory. Progress is told to `advance`."""
-        sums, features, device = _Sums(self, len(utterances)), self.front_end(utterances), current().device
-        if device is device.host:  # each thread aligns the frames that it has just computed
-            usable, facts = recordings.each(utterances, features, lambda row, own: sums.add([row], [own]), advance)
-        else:
-            usable, facts = recordings.each_batch(utterances, features, sums.add, advance, _GPU_BATCH_BYTES)
+        first = np.empty((len(utterances), *self.means_.shape), np.float32)
+        sums = Sums(self.aligner, first, len(utterances))
+        usable, facts = sums.add_all(utterances, self.front_end(utterances), advance)
         rows = slice(None) if usable.all() else usable
-        return Stats(sums.zeroth[rows], sums.first[rows], facts, self.to_node()) if usable.any() else None
+        return Stats(sums.zeroth[rows], first[rows], facts, self.to_node()) if usable.any() else None
 
+    def _spooled_stats(self, data: Recordings, work: Work, skipped: Skipped | None, label: str | None) -> Stats:
+        """The statistics go straight to their place on disk. A finished shard notes its facts and its frame counts."""
+        zeroth, _ = work.spool((len(data), len(self.means_)), self, Facts(data.ids))
+        first, notes = work.spool((len(data), *self.means_.shape), self, Facts(data.ids))
+        features, starts = self.front_end(data), {data.ids[row]: row for row in range(0, len(data), recordings.SHARD)}
 
-class _Sums:
-    """The statistics of `count` recordings, as their frames come in."""
+        def write(shard: Recordings, advance: progress.Advance) -> Embeddings | None:
+            start = starts[shard.ids[0]]
+            sums = Sums(self.aligner, first, len(shard), start)
+            usable, facts = sums.add_all(shard, features, advance)
+            zeroth[start : start + len(shard)] = sums.zeroth
+            zeroth.flush()
+            first.flush()
+            return Embeddings(sums.zeroth[usable].sum(axis=1, keepdims=True), facts) if usable.any() else None
 
-    def __init__(self, ubm: UBM, count: int) -> None:
-        self.aligner = ubm.aligner
-        self.zeroth = np.zeros((count, len(ubm.means_)), np.float32)
-        self.first = np.empty((count, *ubm.means_.shape), np.float32)  # adding to new zeros would fault each page twice
-
-    def add(self, rows: list[int], frames: list[np.ndarray]) -> None:
-        size = self.first.shape[2]
-        if wrong := {own.shape[1] for own in frames} - {size}:
-            raise InputError(f"the features have {wrong.pop()} dimensions, but the UBM has {size}.")
-        for row, zeroth, first in zip(rows, *self.aligner.sums(frames)[:2], strict=True):
-            self.first[row] = self.first[row] + first if self.zeroth[row].any() else first
-            self.zeroth[row] += zeroth
+        done = recordings.in_shards(
+            Embeddings, write, data, features, model=self, label=label, work=notes, skipped=skipped
+        )
+        rows = exact_rows(done.ids, data.ids)
+        return Stats(Rows.of(zeroth).take(rows), Rows.of(first).take(rows), done.facts, self.to_node())
 
 
 def _checked(frames: np.ndarray, size: int | None = None) -> np.ndarray:

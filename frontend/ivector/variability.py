@@ -55,14 +55,15 @@ class Posterior:
         triangle = xp.asarray(linalg.triangle(rank))
 
         def prepare(block: slice) -> None:
-            weighted = times_precision(covariances[block], subspace.loadings[block])
-            self.offsets[block, :] = device.put((subspace.means[block, None] @ weighted)[:, 0])
-            weighted = device.put(weighted)
+            loadings = device.put(subspace.loadings[block])
+            weighted = times_precision(covariances[block], loadings, xp)
+            self.offsets[block, :] = (xp.asarray(subspace.means[block, None]) @ weighted)[:, 0]
+            weighted = xp.astype(weighted, xp.float32)
             self.projection[block.start * size : block.stop * size, :] = xp.reshape(weighted, (-1, rank))
-            grams = device.put(subspace.loadings[block]).mT @ weighted
+            grams = loadings.mT @ weighted
             self.grams[block, :] = xp.take(xp.reshape(grams, (-1, rank * rank)), triangle, axis=1)
 
-        row_bytes = 8 * rank * (rank + size)
+        row_bytes = 8 * rank * (rank + 2 * size)
         parallel.run(prepare, parallel.blocks(components, device.block_rows(_COMPONENT_BLOCK, row_bytes)))
 
     def infer(self, zeroth: Array, first: Array, *, moments: bool) -> tuple[Array, Array, float]:
@@ -99,6 +100,11 @@ class Accumulator:
         total = copy(self)
         vars(total).update({name: value + getattr(other, name) for name, value in vars(self).items()})
         return total
+
+    @property
+    def frames(self) -> np.ndarray:
+        """Σ N_c, on the host."""
+        return current().device.to_host(self.counts[:, -1])
 
     def add(self, posterior: Posterior, batch: Batch) -> None:
         xp = posterior.device.xp
@@ -141,7 +147,7 @@ def m_step(subspace: Subspace, covariances: np.ndarray, sums: Accumulator) -> tu
     prior = device.to_host(sums.prior_first)
     prior_mean = prior[:rank] / prior[rank]
     prior_second = device.to_host(sums.prior_second)[linalg.untriangle(rank)].reshape(rank, rank) / prior[rank]
-    prior_root = np.linalg.cholesky(prior_second - np.outer(prior_mean, prior_mean))
+    prior_root = xp.asarray(np.linalg.cholesky(prior_second - np.outer(prior_mean, prior_mean)))
     updated = Subspace(np.empty_like(subspace.means), np.empty_like(subspace.loadings))
     untriangle = xp.asarray(linalg.untriangle(rank + 1))
     ridge = _RIDGE * xp.eye(rank + 1, dtype=xp.float64)
@@ -151,15 +157,15 @@ def m_step(subspace: Subspace, covariances: np.ndarray, sums: Accumulator) -> tu
         packed = xp.concat([sums.second[block, :], sums.counts[block, :]], axis=1)
         second = xp.reshape(xp.take(packed, untriangle, axis=1), (-1, rank + 1, rank + 1))
         cross = xp.reshape(sums.cross[block.start * size : block.stop * size, :], (-1, size, rank + 1))
-        old = xp.asarray(np.concatenate([subspace.loadings[block], subspace.means[block, :, None]], axis=2))
-        solved = device.to_host(device.kernels.solve_positive(second + ridge, (cross + _RIDGE * old).mT).mT)
-        loadings = np.ascontiguousarray(solved[:, :, :rank])
-        updated.means[block] = solved[:, :, rank] + loadings @ prior_mean
-        updated.loadings[block] = loadings @ prior_root
+        old = xp.concat([xp.asarray(subspace.loadings[block]), xp.asarray(subspace.means[block, :, None])], axis=2)
+        solved = device.kernels.solve_positive(second + ridge, (cross + _RIDGE * old).mT).mT
+        loadings = solved[:, :, :rank].copy()
+        updated.means[block] = device.to_host(solved[:, :, rank] + loadings @ xp.asarray(prior_mean))
+        updated.loadings[block] = device.to_host(xp.astype(loadings @ prior_root, xp.float32))
 
     row_bytes = 40 * (rank + 1) * (rank + 1 + size)  # five float64 copies of a system
     parallel.run(update, parallel.blocks(components, device.block_rows(_COMPONENT_BLOCK, row_bytes)))
-    frames = device.to_host(sums.counts[:, rank])
+    frames = sums.frames
     totals = device.to_host(sums.cross[:, rank]).reshape(components, size)
     offset = subspace.means - totals / np.maximum(frames, _RIDGE)[:, None]
     misfit = frames @ (offset * times_precision(covariances, offset[:, :, None])[:, :, 0]).sum(axis=1)

@@ -53,12 +53,13 @@ def stats(
     skip_bad: SkipBad = False,
 ) -> None:
     """Compute each recording's Baum-Welch statistics."""
+    from voxbayes.core.work import deliver
     from voxbayes.system.loading import load_part
 
     model = load_part(vb.UBM, ubm)
     utterances = read.of_kind(vb.Recordings, audio)
     with job(output, skip_bad) as (work, skipped):
-        model.transform(utterances, work=work, skipped=skipped).save(output)
+        deliver(model.transform(utterances, work=work, skipped=skipped), output)
 
 
 @command("train-ivector", *AUDIO, *HEAVY)

@@ -1,5 +1,6 @@
 """Where arrays live and what computes on them: the CPU here, and a GPU in `gpu`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,10 @@ class Device:
     def put(self, array: np.ndarray) -> Array:
         """The array on this device, as contiguous float32."""
         return np.ascontiguousarray(array, dtype=np.float32)
+
+    def put_rows(self, read: Callable[[slice], Sequence[np.ndarray]], count: int) -> list[Array]:
+        """`put` for each of the arrays that `read` gives for a range of rows, with all their `count` rows."""
+        return [self.put(array) for array in read(slice(0, count))]
 
     def to_host(self, array: Array) -> np.ndarray:
         """The array as NumPy's. This waits for a GPU to finish its work."""

@@ -1,6 +1,10 @@
 """What follows from a mixture's covariances, which are (C, F) if diagonal and (C, F, F) if full."""
 
+from typing import Any
+
 import numpy as np
+
+from voxbayes.compute.device import Array
 
 
 def inverse(covariances: np.ndarray) -> np.ndarray:
@@ -13,9 +17,11 @@ def log_determinants(covariances: np.ndarray) -> np.ndarray:
     return np.log(covariances).sum(axis=1) if covariances.ndim == 2 else np.linalg.slogdet(covariances)[1]
 
 
-def times_precision(covariances: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Σ_c⁻¹·columns[c], for columns of (C, F, any)."""
-    return columns / covariances[:, :, None] if covariances.ndim == 2 else inverse(covariances) @ columns
+def times_precision(covariances: np.ndarray, columns: Array, xp: Any = np) -> Array:
+    """Σ_c⁻¹·columns[c], for columns of (C, F, any) in the array library `xp`."""
+    if covariances.ndim == 2:
+        return columns / xp.asarray(covariances[:, :, None])
+    return xp.asarray(inverse(covariances)) @ columns
 
 
 def natural_parameters(

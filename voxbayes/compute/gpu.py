@@ -2,6 +2,9 @@
 
 import ctypes
 import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,8 +16,8 @@ from voxbayes.compute.triangles import triangle
 from voxbayes.errors import InputError, import_extra
 
 _BATCHES_IN_MEMORY = 16  # a few are alive at once, and the rest of the free memory is left to the models
-_LARGEST_BATCH = 2 << 30  # bytes; the host holds a batch too
-_LARGE_COPY = 16 << 20
+_LARGEST_BATCH = 2 << 30  # bytes
+_SENDERS, _PART_BYTES = 8, 16 << 20
 _TOLERANCE = 5e-5  # of a result's largest value; float32 stays under a tenth of it, and TF32 does not pass
 
 
@@ -62,16 +65,33 @@ class Gpu(Device):
         return self.kernels.step_bytes
 
     def put(self, array: np.ndarray) -> Array:
-        """A large copy has its own stream, so that a reading thread's copy overlaps the feeding thread's kernels."""
-        cupy, array = self.xp, super().put(array)
-        if array.nbytes < _LARGE_COPY:
-            return cupy.asarray(array)
-        result = cupy.empty(array.shape, array.dtype)
-        stream = cupy.cuda.Stream(non_blocking=True)
-        stream.wait_event(cupy.cuda.get_current_stream().record())  # earlier kernels may still read that memory
-        result.set(array, stream)
-        stream.synchronize()
-        return result
+        return self.xp.asarray(super().put(array))
+
+    def put_rows(self, read: Callable[[slice], Sequence[np.ndarray]], count: int) -> list[Array]:
+        """One thread cannot read as fast as the card computes. So several read parts, and each sends its own.
+
+        They send from pinned memory and on streams of their own, so that the copies overlap the card's work.
+        """
+        import cupyx
+
+        cupy, examples = self.xp, read(slice(0, 1))
+        results = [cupy.empty((count, *example.shape[1:]), np.float32) for example in examples]
+        ready = cupy.cuda.get_current_stream().record()  # earlier kernels may still read that memory
+        step = max(1, _PART_BYTES // sum(example.nbytes for example in examples))
+
+        def send(start: int) -> None:
+            rows, stream = slice(start, min(start + step, count)), cupy.cuda.Stream(non_blocking=True)
+            stream.wait_event(ready)
+            for result, part in zip(results, read(rows), strict=True):
+                pinned = cupyx.empty_pinned(part.shape, np.float32)
+                pinned[...] = part
+                result[rows].set(pinned, stream)
+                stream.synchronize()
+
+        with ThreadPoolExecutor(_SENDERS) as pool:
+            for sent in [pool.submit(copy_context().run, send, start) for start in range(0, count, step)]:
+                sent.result()
+        return results
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
@@ -99,7 +119,7 @@ def _answers(kernels: ArrayKernels) -> dict[str, Array]:
     i, j = (xp.asarray(rng.integers(40, size=30)) for _ in range(2))
     roots = rng.standard_normal((2, size, size)) / size**0.5
     grams = roots @ roots.mT
-    packed = xp.asarray(grams.reshape(2, -1)[:, triangle(size)].astype(np.float32))
+    packed = xp.asarray(grams.reshape(2, -1).take(triangle(size), axis=1).astype(np.float32))
     means, _ = kernels.solve_packed(packed, left[:2], False)
     _, log_determinant = kernels.solve_packed(packed, left[:2], True)
 

@@ -203,11 +203,10 @@ class Component(Stored, Tracked):
     @classmethod
     def _build(cls, node: Node) -> Self:
         fingerprint = node.fingerprint(remember=True)
-        implied: Mapping[str, object] = {}
         if node.version == 1:
-            node, implied = node.copy(), cls.implied_by_format_1
+            node = node.copy()
             cls.migrate(node)
-        values = {**implied, **values_of(node)}
+        values = {**cls.implied_by_format_1, **values_of(node)}  # an early file of format 2 may lack some of them too
         state = {name: values.pop(name) for name in list(values) if name in _fitted(cls)}
         component = cls.from_settings(values)
         vars(component).update(state)

@@ -37,9 +37,14 @@ def protect(paths: Callable[[], Iterable[str]]) -> None:
         listed.append(paths)
 
 
+def _is_scratch(path: PathLike) -> bool:
+    """Whether it lies in a job's work folder, or in a spool's folder there."""
+    return any(name.startswith(".") and name.endswith(WORK_SUFFIX) for name in Path(path).parts[-3:-1])
+
+
 def check_output(path: PathLike) -> None:
     inputs, listed = _inputs.get(), _listed.get()
-    while inputs is not None and listed and Path(path).is_file() and Path(path).parent.suffix != WORK_SUFFIX:
+    while inputs is not None and listed and Path(path).is_file() and not _is_scratch(path):
         inputs.update(map(os.path.realpath, listed.pop()()))
     if os.path.realpath(path) in (inputs or ()):
         raise InputError(f"{path} is also an input of this command, and would be lost. Choose another output name.")
@@ -49,7 +54,7 @@ def check_output(path: PathLike) -> None:
 def reading(path: PathLike) -> Iterator[Path]:
     """Any failure to read inside the block becomes an InputError that names the file."""
     inputs = _inputs.get()
-    if inputs is not None and Path(path).parent.suffix != WORK_SUFFIX:
+    if inputs is not None and not _is_scratch(path):
         inputs.add(os.path.realpath(path))
     with about(path):
         try:

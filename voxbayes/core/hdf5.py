@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,6 @@ from voxbayes.errors import InputError
 
 _ON_DEMAND = {"Stats"}  # kinds whose arrays may not fit in memory
 _COPY_BYTES = 64 << 20
-_CHUNK_BYTES = 1 << 20
 _MAX_DEPTH = 12
 
 
@@ -56,15 +56,33 @@ class StoredRows:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
+    offset: int | None  # in the file, if the rows lie there in one piece
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        with opened(self.path) as file:
-            if file.changed != self.changed:
-                raise InputError("has changed since it was loaded. Load it again.")
-            return file[self.name][rows]
+        if self.offset is None:
+            with opened(self.path) as file:
+                self._check_unchanged(file.changed)
+                return file[self.name][rows]
+        with reading(self.path), self.path.open("rb") as raw:  # h5py would let only one thread read at a time
+            self._check_unchanged(os.fstat(raw.fileno()).st_mtime_ns)
+            return read_rows(raw, self.offset, self.shape, self.dtype, rows)
+
+    def _check_unchanged(self, changed: int) -> None:
+        if changed != self.changed:
+            raise InputError("has changed since it was loaded. Load it again.")
+
+
+def read_rows(file: io.BufferedIOBase, offset: int, shape: tuple[int, ...], dtype: np.dtype, rows: slice) -> np.ndarray:
+    """A range of rows of the array that starts at this `offset`."""
+    start, stop, _ = rows.indices(shape[0])
+    array = np.empty((stop - start, *shape[1:]), dtype)
+    file.seek(offset + start * math.prod(shape[1:]) * dtype.itemsize)
+    if file.readinto(array.data) < array.nbytes:
+        raise InputError("is cut short. Make or copy it again.")
+    return array
 
 
 def member(group: h5py.Group, name: str) -> Any:
@@ -86,7 +104,7 @@ def read_array(file: OpenFile, name: str, *, on_demand: bool = False) -> Any:
     if dataset.dtype.kind not in "biuf":
         raise InputError(f"{name!r} holds neither numbers nor text.")
     if on_demand:
-        return StoredRows(path, file.changed, dataset.name, dataset.shape, dataset.dtype)
+        return StoredRows(path, file.changed, dataset.name, dataset.shape, dataset.dtype, dataset.id.get_offset())
     return np.asarray(dataset[()], dataset.dtype.newbyteorder("="))
 
 
@@ -101,8 +119,7 @@ def write_array(group: h5py.Group, name: str, array: Any) -> None:
 
 def _write_rows(group: h5py.Group, name: str, rows: Any) -> None:
     row_bytes = int(np.prod(rows.shape[1:])) * rows.dtype.itemsize
-    chunk = (min(len(rows), max(1, _CHUNK_BYTES // row_bytes)), *rows.shape[1:])
-    dataset = group.create_dataset(name, rows.shape, rows.dtype, chunks=chunk)
+    dataset = group.create_dataset(name, rows.shape, rows.dtype)
     for block in blocks(len(rows), max(1, _COPY_BYTES // row_bytes)):
         dataset[block] = rows[block]
 
@@ -130,34 +147,39 @@ class _Sink(io.FileIO):
 
 
 @contextmanager
-def created(path: PathLike, libver: str = "v110") -> Iterator[h5py.File]:
-    """The layout of HDF5 1.10 puts checksums on the file's own structure."""
+def created(path: PathLike, libver: str = "v110", page: int = 1) -> Iterator[h5py.File]:
+    """The layout of HDF5 1.10 puts checksums on the file's own structure.
+
+    Whatever is as long as a `page`, in bytes, starts at a multiple of that.
+    """
+    aligning = {"alignment_threshold": page, "alignment_interval": page}
     with replacing(path) as temporary, _Sink(temporary, "w+") as sink:
         try:
-            with h5py.File(sink, "w", libver=(libver, "v110"), track_order=True) as file:
+            with h5py.File(sink, "w", libver=(libver, "v110"), track_order=True, **aligning) as file:
                 yield file
         finally:
             if sink.failure:
                 raise sink.failure
 
 
-def write_tree(path: PathLike, node: Node) -> None:
-    def write(group: h5py.Group, node: Node) -> None:
-        if node.refusal:
-            raise InputError(node.refusal)
-        group.attrs["kind"] = np.bytes_(node.kind.encode())
-        group.attrs["version"] = node.version
-        group.attrs["settings"] = np.bytes_(json.dumps(node.settings))
-        for name, words in (("unhashed", node.unhashed), ("alias", node.alias)):
-            if words:
-                group.attrs[name] = np.bytes_(" ".join(words))
-        for name, array in node.arrays.items():
-            write_array(group, quote(name, safe=" "), array)
-        for name, child in node.children.items():
-            write(group.create_group(name, track_order=True), child)
+def write_group(group: h5py.Group, node: Node) -> None:
+    if node.refusal:
+        raise InputError(node.refusal)
+    group.attrs["kind"] = np.bytes_(node.kind.encode())
+    group.attrs["version"] = node.version
+    group.attrs["settings"] = np.bytes_(json.dumps(node.settings))
+    for name, words in (("unhashed", node.unhashed), ("alias", node.alias)):
+        if words:
+            group.attrs[name] = np.bytes_(" ".join(words))
+    for name, array in node.arrays.items():
+        write_array(group, quote(name, safe=" "), array)
+    for name, child in node.children.items():
+        write_group(group.create_group(name, track_order=True), child)
 
+
+def write_tree(path: PathLike, node: Node) -> None:
     with created(path) as file:
-        write(file, node)
+        write_group(file, node)
 
 
 def read_tree(path: PathLike) -> Node:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from voxbayes.core.files import WORK_SUFFIX, PathLike
+from voxbayes.core.files import WORK_SUFFIX, PathLike, write_bytes
 from voxbayes.core.hdf5 import read_tree, write_tree
+from voxbayes.core.spool import Spool
 from voxbayes.core.stored import Stored
 from voxbayes.core.tree import Node
 
@@ -51,6 +52,25 @@ class Work:
 
     def checkpoint(self, *inputs: object) -> CheckpointFile:
         return CheckpointFile(self.path(*inputs))
+
+    def spool(self, shape: tuple[int, ...], *inputs: object) -> tuple[Spool, "Work"]:
+        """Rows on disk, and a folder for the notes of which ones are written. The notes never outlive the rows."""
+        notes = Work(self.folder / stamp(shape, *inputs))
+        spool = Spool(notes.folder / "rows", shape)
+        if not spool.path.exists():
+            shutil.rmtree(notes.folder, ignore_errors=True)
+            write_bytes(spool.path, b"")
+        return spool, notes
+
+
+def deliver(made: Stored, path: PathLike) -> None:
+    """Save what a job has made, as the last use of it: a spool in it is moved into place, and not copied."""
+    node = made.to_node()
+    for name, array in node.arrays.items():
+        if isinstance(array, Spool) and array.can_become(path):
+            array.become(path, node, name)
+            return
+    made.save(path)
 
 
 @contextmanager
