@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Ids: TypeAlias = "Iterable[object] | DataFrame"
 NO_SPEAKER = "-"  # marks a recording that training leaves out
 ADDITIVE = ("duration", "net_speech")  # over the recordings of a group
+SYNTHETIC = "synthetic_speaker"  # a fact: 1 where the voice was made from a real speaker's
 MEASURED = Quality._fields  # on the audio
 NUMERIC = (*ADDITIVE, "start", "end", "byte_offset")  # the columns of a list that are read as numbers; others stay text
 

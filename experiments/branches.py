@@ -3,12 +3,16 @@
 import logging
 from dataclasses import dataclass
 
+import numpy as np
+
 from voxbayes.backend.pipeline import Backend
 from voxbayes.core.work import Work, stamp
 from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.ids import exact_rows
 from voxbayes.data.scores import Scores
 from voxbayes.experiments.extractors import ExtractorStage
 from voxbayes.experiments.stages import Stamped
+from voxbayes.frontend.augmentation.copies import as_other_speakers
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +28,20 @@ class Branch:
         return self.backend.value.score(*self.extractor.trials(role))
 
 
-def training_vectors(extractor: ExtractorStage) -> Stamped[Embeddings]:
-    """What a back end on this extractor is trained on: the training data, and its degraded copies."""
-    train, copies = extractor.vectors("train"), extractor.data.copies
+def training_vectors(extractor: ExtractorStage, without: np.ndarray | None = None) -> Stamped[Embeddings]:
+    """What a back end on this extractor is trained on: the training data and its copies, `without` some speakers."""
+
+    def kept(vectors: Stamped[Embeddings]) -> Stamped[Embeddings]:
+        if without is None:
+            return vectors
+        rows = exact_rows(vectors.value.facts["speaker"], without) < 0
+        return Stamped(vectors.value.take(rows), stamp(vectors, list(without)))
+
+    train, copies = kept(extractor.vectors("train")), extractor.data.copies
     if copies is None:
         return train
-    degraded = extractor.embed("copies", copies)
-    return Stamped(Embeddings.concat([train.value, degraded.value]), stamp(train, degraded))
+    copied = kept(extractor.embed("copies", copies))
+    return Stamped(Embeddings.concat([train.value, as_other_speakers(copied.value)]), stamp(train, copied))
 
 
 def train_branch(

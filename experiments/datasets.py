@@ -100,10 +100,10 @@ class Datasets:
             train, dev = _split(self.train, "dev")
         return replace(self, train=train, dev=dev)
 
-    def with_copies(self, field: Field) -> "Datasets":
+    def with_copies(self, field: Field, *, voices: bool) -> "Datasets":
         audio = self.train.value
         assert isinstance(audio, Utterances)
-        copies = field.training_copies(audio.take(audio.facts["speaker"] != NO_SPEAKER))
+        copies = field.training_copies(audio.take(audio.facts["speaker"] != NO_SPEAKER), voices=voices)
         return replace(self, copies=Stamped(copies, stamp(copies)) if copies else None)
 
     def by_role(self) -> dict[str, Stamped[Data]]:

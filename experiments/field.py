@@ -10,12 +10,13 @@ from voxbayes.core.component import Component, Fraction, Natural, register
 from voxbayes.data.ids import categorize, in_turns, ranks_within
 from voxbayes.data.utterances import Utterances
 from voxbayes.frontend.augmentation.augmenter import Augmenter
-from voxbayes.frontend.augmentation.copies import DegradedCopies
+from voxbayes.frontend.augmentation.copies import SPEED, DegradedCopies
 from voxbayes.frontend.augmentation.settings import Augmentation
 
 _CHANCES = "reverb", "noise", "line", "codec", "compression", "clipping"
 _MOST_TRAINING_COPIES = 50_000
 _MOST_PER_RECORDING = 4
+_SPEEDS, _PER_VOICE, _VOICE_SECONDS = (0.9, 1.1), 4, 10  # a new voice has at most so many excerpts, of this length
 _SHORTEST, _LONGEST = 1.3, 60  # seconds of an excerpt
 _SHARING_SPEAKERS, _SHARING_RECORDINGS = 7, 3  # so many speakers meet in one condition, each with so many recordings
 _FIRST_SHARED = 1 << 32  # the seeds of shared conditions start here, so that the back end has seen none of them
@@ -26,6 +27,7 @@ _FIRST_SHARED = 1 << 32  # the seeds of shared conditions start here, so that th
 class Field(Component):
     """A share of the training recordings gets a degraded copy, and the calibration's speakers get so many more.
 
+    Up to `voice_copies` recordings are also played slower or faster, as new speakers for i-vectors to learn from.
     The other settings, but for the seed, are those of `Augmentation` that apply to whole recordings. They stand here
     again because their defaults are harsher.
     """
@@ -42,20 +44,31 @@ class Field(Component):
     noise_files: Sequence[str] = ()
     room_files: Sequence[str] = ()
     seed: Natural = 0
+    voice_copies: Natural = 1500
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._augmentation()  # checks the ranges
 
-    def training_copies(self, audio: Utterances) -> DegradedCopies | None:
-        """Each under a condition of its own. Speakers take turns, so that those with few recordings all get one."""
+    def training_copies(self, audio: Utterances, *, voices: bool = False) -> DegradedCopies | None:
+        """Each under a condition of its own. Speakers take turns, so that those with few recordings all get one.
+
+        With `voices`, the copies at other speeds follow. There are never more of those than of the others.
+        """
         rng = np.random.default_rng([self.seed, 0])
         count = min(round(self.training_share * len(audio)), _MOST_TRAINING_COPIES)
         if not count:
             return None
-        rows = np.sort(in_turns(rng.permutation(len(audio)), audio.facts.categories("speaker").codes)[:count])
-        seeds = self.seed * _MOST_TRAINING_COPIES + np.arange(count)
-        return DegradedCopies.of(audio, rows, seeds, rng.uniform(3, 8, count), Augmenter.of(self._augmentation()))
+        speakers = audio.facts.categories("speaker").codes
+        turns = in_turns(rng.permutation(len(audio)), speakers)
+        firsts = turns[ranks_within(speakers[turns]) < _PER_VOICE]
+        played = np.sort(firsts[: min(self.voice_copies, count) // len(_SPEEDS) if voices else 0])
+        rows = np.r_[np.sort(turns[:count]), np.tile(played, len(_SPEEDS))]
+        seeds = self.seed * _MOST_TRAINING_COPIES + np.arange(len(rows))
+        seconds = np.r_[rng.uniform(3, 8, count), np.full(len(rows) - count, _VOICE_SECONDS)]
+        copies = DegradedCopies.of(audio, rows, seeds, seconds, Augmenter.of(self._augmentation()))
+        speeds = np.r_[np.ones(count), np.repeat(_SPEEDS, len(played))]
+        return copies.with_facts(copies.facts.assign(**{SPEED: speeds})) if len(played) else copies
 
     def partly_degraded(self, audio: Utterances) -> Utterances:
         """Each recording once, with each degradation as common as among recordings and copies. No label has a say."""

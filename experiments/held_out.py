@@ -92,11 +92,12 @@ def _on_training_speakers(branches: Sequence[Branch], recipe: Recipe) -> HeldOut
     folds = _folds(facts) if speakers is None else np.where(np.isin(facts["speaker"], speakers), 0, -1)
 
     def score() -> list[Scores]:
-        trains = [training_vectors(stage).value for stage in stages]
+        for stage in stages:  # embeds them now, before the folds run side by side
+            training_vectors(stage)
 
         def without(fold: int, branch: int) -> Chain:
-            held = exact_rows(trains[branch].facts["speaker"], facts["speaker"][folds == fold]) >= 0
-            return branches[branch].backend.value.retrained(trains[branch].take(~held))
+            rest = training_vectors(stages[branch], without=np.unique(facts["speaker"][folds == fold]))
+            return branches[branch].backend.value.retrained(rest.value)
 
         return _cross_scores(branches, FieldFolds.of(stages, "train", facts, folds, recipe), without)
 

@@ -53,7 +53,7 @@ NEEDS: Mapping[str, list[Need]] = {
     ],
     "loss": [_other_than("scale margin ramp", "name", "softmax"), _other_than("top_k_penalty", "top_k", 0)],
     "augmentation": [*_DEGRADATIONS, _other_than("tempo_range", "tempo", 0), _other_than("gain_db", "gain", 0)],
-    "field": _DEGRADATIONS,
+    "field": [*_DEGRADATIONS, _other_than("voice_copies", "training_share", 0)],
     "pseudo": [_among("max_angle min_size", "purify", True)],
     "adaptation": [
         _among("within between", "method", "auto", *COVARIANCE_METHODS),
@@ -89,6 +89,7 @@ UNLABELED_LADDER = Circumstance("ladder", "pseudo_labels", "there is unlabelled 
 COPYING = Circumstance(
     "field", "reverb noise line codec compression clipping snr_db noise_files room_files seed", "some copies are made"
 )
+NEW_VOICES = Circumstance("field", "voice_copies", "the run trains an i-vector extractor")
 COPYING_FOR_CALIBRATION = Circumstance("field", "calibration_copies", "calibration.quality names acoustics")
 
 

@@ -97,6 +97,10 @@ class Recipe:
         return self.study.paper if self.study else "thu" if self.systems else "none"
 
     @property
+    def trains_ivectors(self) -> bool:
+        return self.extractors[0].ubm is not None
+
+    @property
     def needs_dev(self) -> bool:
         """Whether something is trained here that has no other way to leave the calibration's speakers out."""
         trains_to_the_end = not all(own.given or own.ubm for own in self.extractors)
@@ -136,7 +140,7 @@ class Recipe:
             check_choice("section", section, [*SECTIONS, INLINE_CONFIGS])
             if section not in (*self.used.tables, INLINE_CONFIGS):
                 self._refuse_changes(section, "in this recipe")
-        if self.files.ubm and self.extractors[0].ubm is None:
+        if self.files.ubm and not self.trains_ivectors:
             raise InputError("data.ubm has no effect here, since no i-vector extractor is trained. Leave it out.")
 
     def _refuse_idle(self) -> None:
@@ -157,6 +161,7 @@ class Recipe:
             circumstances[idle.NORMALIZING] = any(idle.may_normalize(own, cohort=None, dev=dev) for own in backends)
         if field:
             shares_copies = field.calibration_copies and "acoustics" in self.calibration.quality
+            circumstances[idle.NEW_VOICES] = self.trains_ivectors
             circumstances[idle.COPYING] = field.training_share or shares_copies
             circumstances[idle.COPYING_FOR_CALIBRATION] = shares_copies or not field.calibration_copies
         self._given.acting_under(circumstances)

@@ -47,7 +47,7 @@ class Run:
         if recipe.needs_dev:
             data = data.with_dev()
         if recipe.field:
-            data = data.with_copies(recipe.field)
+            data = data.with_copies(recipe.field, voices=recipe.trains_ivectors)
         run = cls(recipe, data, stages, _extractor_stages(recipe, data, stages), ResultTable(stages.folder))
         run._check_conditions()
         if not files.allow_shared_speakers:

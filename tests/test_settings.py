@@ -138,6 +138,10 @@ def test_the_field_settings_need_copies(corpus):
     for changes in (f"field.seed=1 {none}", "field.calibration_copies=9 calibration.quality=duration"):
         with pytest.raises(vb.InputError, match=f"Leave out '{changes.split('=')[0]}'"):
             recipe("ivector", changes, **files)
+    with pytest.raises(vb.InputError, match=r"voice_copies has no effect unless field\.training_share"):
+        recipe("ivector", "field.voice_copies=9 field.training_share=0", **files)
+    with pytest.raises(vb.InputError, match=r"Leave out 'field\.voice_copies'"):
+        recipe("neural", "field.voice_copies=9", **files)
 
 
 @pytest.mark.parametrize(

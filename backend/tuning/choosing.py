@@ -19,6 +19,7 @@ from voxbayes.backend.transforms.base import Transform
 from voxbayes.backend.tuning.folds import LEAST_SPEAKERS, Dev, make_folds
 from voxbayes.backend.tuning.search import Choice, Problem, Steps, Validation, spelled
 from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import SYNTHETIC
 from voxbayes.errors import InputError
 
 _MARGIN = 0.4  # over the number of held-out speakers: the relative gain that a step must bring
@@ -31,7 +32,8 @@ def choose(
 ) -> tuple[Choice, list[str]]:
     """The choice among these chains of transforms and all open settings, and the reasons for it."""
     scorer, reasons = problem.scorer, list[str]()
-    grids = scorer.grids(*training_arrays(problem.train, None, supervised=scorer.supervised))
+    real = replace(problem, train=_real_speakers(problem.train))
+    grids = scorer.grids(*training_arrays(real.train, None, supervised=scorer.supervised))
     for name, grid in grids.items():
         if grid.start not in grid.values:
             raise InputError(f"the grid of {type(scorer).__name__}.{name} does not hold its start, {grid.start!r}.")
@@ -39,7 +41,7 @@ def choose(
     choice = Choice(candidates[0], tuple((name, grid.start) for name, grid in grids.items()))
     others = _among("transforms", candidates)
     if grids or others:
-        choice = _on_training_speakers(problem, choice, grids | others, seed, reasons)
+        choice = _on_training_speakers(real, choice, grids | others, seed, reasons)
 
     methods = _adaptations(problem, choice, reasons)
     choice = choice.changed(adaptation=methods[0])
@@ -60,6 +62,11 @@ def choose(
         check_both_classes(dev.key.labels)
         choice = _revise(choice, others | target_grids, Validation([(problem, dev)]), "the dev trials", reasons)
     return choice, reasons
+
+
+def _real_speakers(train: Embeddings) -> Embeddings:
+    """Voices that were made from theirs help in training, but are no further evidence and cannot be held out."""
+    return train.take(train.facts[SYNTHETIC] != 1) if SYNTHETIC in train.facts else train
 
 
 def _among(name: str, values: Sequence[Hashable]) -> dict[str, Grid]:
@@ -134,7 +141,7 @@ def _adaptations(problem: Problem, choice: Choice, reasons: list[str]) -> list[s
         adapted = replace(problem).chain(choice.changed(adaptation="clusters"))  # a copy, which alone remembers it
         problem.clusters = find_speakers(adapted.for_clustering(unlabeled.vectors), problem.adaptation.speakers).labels
     summary = f"The {len(unlabeled):,} unlabelled vectors form {problem.clusters.max() + 1:,} clusters"
-    summary += f" of silhouette {found.silhouette:.2f} (by chance {found.chance:.2f})"
+    summary += f" (silhouette before adapting {found.silhouette:.2f}, by chance {found.chance:.2f})"
     if method == "clusters" or found.distinct:
         reasons.append(f"{summary}, which are taken as speakers.")
         return ["clusters"] if method == "clusters" else ["clusters", "center", "coral", "coral+", "kaldi"]

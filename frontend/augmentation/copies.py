@@ -3,18 +3,25 @@
 from typing import Self
 
 import numpy as np
+import soxr
 
 from voxbayes.core.work import stamp
-from voxbayes.data.facts import Facts
+from voxbayes.data.embeddings import Embeddings
+from voxbayes.data.facts import SYNTHETIC, Facts
+from voxbayes.data.ids import as_text
 from voxbayes.data.utterances import Utterances
 from voxbayes.frontend.augmentation.augmenter import Augmenter
 
+SPEED = "copy_speed"
 _TRIES = 3  # places for an excerpt, of which the loudest is taken: a call may be mostly silence
 _STEPS = 32768  # of a 16-bit file
 
 
 class DegradedCopies(Utterances):
-    """Each row is `excerpt` seconds of the recording `copy_of`, in the surroundings that `surroundings` seeds."""
+    """Each row is `excerpt` seconds of the recording `copy_of`, in the surroundings that `surroundings` seeds.
+
+    A row whose `copy_speed` is not 1 is played at that speed instead, which makes it sound like another person.
+    """
 
     def __init__(self, facts: Facts, augmenter: Augmenter, *, run_commands: bool = False) -> None:
         super().__init__(facts, run_commands=run_commands)
@@ -42,7 +49,20 @@ class DegradedCopies(Utterances):
         count = min(len(samples), round(self.facts["excerpt"][row] * rate))
         excerpts = [samples[start : start + count] for start in rng.integers(len(samples) - count + 1, size=_TRIES)]
         excerpt = max(excerpts, key=lambda own: own @ own)
+        if SPEED in self.facts and (speed := self.facts[SPEED][row]) != 1:
+            return soxr.resample(excerpt, rate * speed, rate, "LQ"), rate
         if not excerpt.any():
             return excerpt, rate
         degraded = self.augmenter.degrade(excerpt, rate, self.augmenter.draw(np.random.default_rng(seed)), rng)
         return np.round(degraded * _STEPS) / np.float32(_STEPS), rate
+
+
+def as_other_speakers(copies: Embeddings) -> Embeddings:
+    """Each speaker at each other speed gets a name of their own, and no longer counts as a copy."""
+    facts = copies.facts
+    if SPEED not in facts:
+        return copies
+    changed = facts[SPEED] != 1
+    renamed = as_text(f"{name} (speed {speed})" for name, speed in zip(facts["speaker"], facts[SPEED], strict=True))
+    speakers, sources = np.where(changed, renamed, facts["speaker"]), np.where(changed, "", facts["copy_of"])
+    return copies.with_facts(facts.assign(speaker=speakers, copy_of=sources, **{SYNTHETIC: changed.astype(float)}))
