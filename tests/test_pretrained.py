@@ -52,6 +52,7 @@ def hub(monkeypatch, tmp_path_factory):
         threading.Thread(target=partial(server.serve_forever, 0.01), daemon=True).start()
         local = {"endpoint": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path_factory.mktemp("hub")}
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10)  # whatever the machine sets
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", partial(huggingface_hub.hf_hub_download, **local))
         yield server
         server.shutdown()
