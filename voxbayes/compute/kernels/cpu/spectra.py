@@ -29,18 +29,24 @@ def power_spectra(
 ) -> tuple[np.ndarray, np.ndarray]:
     if size & (size - 1) or size < LANES:
         return ArrayKernels().power_spectra(signal, shift, window, size, preemphasis, center, filters)
-    bands = _each_bin(size) if filters is None else np.ascontiguousarray(filters.T)
-    heard = bands != 0  # a band is narrow, so that a matrix product would add mostly zeros
-    extents = heard.argmax(axis=1), bands.shape[1] - heard[:, ::-1].argmax(axis=1)
+    bands, starts, stops = _each_bin(size // 2 + 1) if filters is None else _bands(filters)
     count = 1 + (len(signal) - len(window)) // shift
     power, energies = np.empty((count, len(bands)), np.float32), np.empty(count, np.float32)
-    _fill(signal, shift, window, np.float32(preemphasis), center, *_tables(size), bands, *extents, power, energies)
+    emphasis = np.float32(preemphasis)
+    _fill(signal, shift, window, emphasis, center, *_tables(size), bands, starts, stops, power, energies)
     return power, energies
 
 
-@cache
-def _each_bin(size: int) -> np.ndarray:
-    return np.eye(size // 2 + 1, dtype=np.float32)
+def _bands(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(bands, bins) of weights, and where each band starts and stops: a matrix product would add mostly zeros."""
+    bands = np.ascontiguousarray(filters.T)
+    heard = bands != 0
+    return bands, heard.argmax(axis=1), bands.shape[1] - heard[:, ::-1].argmax(axis=1)
+
+
+def _each_bin(bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same for bands of one bin each. They share one row of weights, since a square would grow with the frame."""
+    return np.broadcast_to(np.ones(bins, np.float32), (bins, bins)), np.arange(bins), np.arange(1, bins + 1)
 
 
 @cache
