@@ -79,10 +79,9 @@ def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass(tmp_path):
     posteriors = softmax(log_joint(ubm, frames), axis=1)
     posteriors *= posteriors >= 0.025
     expected = posteriors / posteriors.sum(axis=1, keepdims=True)
-    assert ubm.aligner.reductions
     assert np.abs(ubm.transform(frames[:, None]).zeroth[:] - expected).sum() / 2 < 1e-3 * len(frames)
     vb.export(ubm, tmp_path / "final.dubm", "kaldi")
-    assert not vb.load(tmp_path / "final.dubm").aligner.reductions
+    assert not vb.load(tmp_path / "final.dubm").sketch
 
 
 def test_constant_and_repeated_frames_still_train():

@@ -171,7 +171,9 @@ def _utterances(bench: Bench, count: int, length: int) -> list[np.ndarray]:
 def _ubm(bench: Bench, components: int) -> vb.UBM:
     """Trained once, and kept in the working folder."""
     if not (path := Path(f"ubm{components}.h5")).exists():
-        ubm = vb.UBM(components, iterations=2, frames_per_component=300, features=_FEATURES)
+        ubm = vb.UBM(
+            components, iterations=2, frames_per_component=300, features=_FEATURES, aligning_features=_FEATURES.dim
+        )
         ubm.fit(_frames(bench.wav_list("libri-train"))).save(path)
     return vb.UBM.load(path)
 
@@ -194,4 +196,4 @@ def _write_features(utterances: list[np.ndarray]) -> None:
 
 
 def _write_kaldi_ubm(ubm: vb.UBM) -> None:
-    kaldi_models.write_gmm("ubm", *ubm.mixture, binary=True)
+    kaldi_models.write_gmm("ubm", *ubm.aligning_mixture, binary=True)

@@ -8,21 +8,20 @@ Reynolds, Quatieri and Dunn, "Speaker Verification Using Adapted Gaussian Mixtur
 """
 
 import math
-import operator
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from voxbayes.compute import gaussians, linalg, parallel
-from voxbayes.compute.kernels.arrays import Pruning
+from voxbayes.compute.kernels.arrays import Groups, Pruning
 from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
+from voxbayes.frontend.ivector.groups import merged, similar_order
 
-_BLOCK_BYTES = 1 << 18  # of expanded frames, to stay in a core's cache
-_SKETCH_COMPONENTS = 384  # under this, a dense product is as fast
-_SKETCH_ERROR = 3.0  # the mean squared error of a rough logit, in nats²
+_BLOCK_FRAMES = 256  # their logits stay in a core's cache
+_LEAST_GROUPED = 384  # components; with fewer, a frame fits most groups
+_GROUP_BEAM = 13  # nats, plus the temperature. On speech, about 0.5% of the posterior mass lies beyond it.
 
 
 class Mixture(NamedTuple):
@@ -65,6 +64,20 @@ class Mixture(NamedTuple):
         """With only the (C, F) diagonals of its covariances."""
         return self._replace(covariances=np.diagonal(self.covariances, axis1=1, axis2=2)) if self.full else self
 
+    def leading(self, count: int) -> "Mixture":
+        """The mixture of the first `count` features alone."""
+        covariances = self.covariances[:, :count, :count] if self.full else self.covariances[:, :count]
+        return Mixture(self.weights, self.means[:, :count], covariances)
+
+    def widened(self, means: np.ndarray, variances: np.ndarray) -> "Mixture":
+        """With all the features of these (F,) moments. Those added are alike in each component, and move no frame."""
+        count, size = self.means.shape
+        shared = np.diag(variances) if self.full else variances
+        wide = Mixture(self.weights, np.tile(means, (count, 1)), np.repeat(shared[None], count, axis=0))
+        known = wide.leading(size)
+        known.means[...], known.covariances[...] = self.means, self.covariances
+        return wide
+
     def tempered(self, temperature: float) -> "Mixture":
         """The mixture whose posteriors are those of this one's log densities divided by `temperature`, τ.
 
@@ -87,33 +100,35 @@ class Mixture(NamedTuple):
 
 
 class Aligner:
-    """A mixture made ready for the current device, to align in two steps: rough logits, then true ones for a few.
+    """A mixture made ready for the current device, to align by its `leading` features, or by all.
 
-    The rough ones use the covariances' diagonals and, for a large mixture, a low-rank sketch of those. With full
-    covariances, at most `preselect` components are scored truly; with 0, the diagonals are taken as the truth.
+    With `sketch`, a large mixture scores only the groups of components that a frame fits. With full covariances, the
+    diagonals then pick at most `preselect` components to be scored truly; with 0, they are taken as the truth.
     The logits are divided by `temperature`, and posteriors under `floor` are dropped.
     """
 
     def __init__(
-        self, mixture: Mixture, preselect: int, floor: float, sketch: bool = True, temperature: float = 1
+        self,
+        mixture: Mixture,
+        preselect: int,
+        floor: float,
+        sketch: bool = True,
+        temperature: float = 1,
+        leading: int | None = None,
     ) -> None:
         self.device = device = current().device
-        self.components = len(mixture.weights)
+        self.origin, self.leading = device.put(mixture.center), leading or len(mixture.center)
+        mixture = mixture.leading(self.leading)
+        origin, self.components = mixture.center, len(mixture.weights)
         self.full = mixture.full and preselect > 0
         if self.full:  # so that a copy which was exported as this mixture preselects the same components
             mixture, temperature = mixture.tempered(temperature), 1
-        diagonal = mixture.diagonal().natural(mixture.center)
-        sketchy = sketch and floor > 0 and self.components >= _SKETCH_COMPONENTS and device is device.host
-        *reductions, rough = _sketch(mixture.diagonal(), diagonal) if sketchy else [diagonal.T]
-        true = diagonal if reductions else diagonal[:0]  # without a sketch, the rough logits are true
-        if self.full:
-            true = mixture.natural(mixture.center)
-        self.origin = device.put(mixture.center)
-        self.reductions = list(map(device.put, reductions))
-        self.rough = device.kernels.arrange_weights(rough / temperature)
-        self.true = device.put(true / temperature)
-        # Rough logits get a wider beam. On speech, at temperature 3, under 1% of the posterior mass then moves.
-        margin = (6.5 if len(true) else 4) / temperature**2
+        grouped = sketch and floor > 0 and self.components >= _LEAST_GROUPED
+        groups = _groups(mixture.diagonal(), origin, _GROUP_BEAM + temperature if grouped else math.inf)
+        rough = mixture.diagonal().natural(origin) / temperature
+        self.rough = device.kernels.arrange_weights(rough.T, groups)
+        self.true = device.put(mixture.natural(origin) if self.full else rough[:0])
+        margin = (6.5 if self.full else 4) / temperature**2  # wider where the rough logits are not the true ones
         beam = margin - math.log(max(floor, 0.025 if self.full else 0.01)) if floor else math.inf
         most = preselect if self.full else self.components
         self.pruning = Pruning(beam, most, float(floor), math.log(floor) - 4 if floor else -math.inf)
@@ -131,39 +146,22 @@ class Aligner:
         widths = {"first": size, "diagonal": 1 + 2 * size, "full": 1 + size + size * (size + 1) // 2}
         zeroth = xp.zeros((len(recordings), self.components), dtype=xp.float32)
         first = xp.zeros((*zeroth.shape, widths[moments]), dtype=xp.float32)
-        needs_full = self.full or moments == "full"
-        width = widths["full" if needs_full else "diagonal"]
-        block = device.block_rows(max(192, _BLOCK_BYTES // (4 * width)), 4 * (6 * self.components + 3 * width))
+        width = max(widths[moments], self.true.shape[1])
+        block = device.block_rows(_BLOCK_FRAMES, 4 * (7 * self.components + 3 * width))
         log_likelihood = 0.0
         for rows in parallel.blocks(frames.shape[0], block):
-            forms = {"first": frames[rows, :], "diagonal": kernels.expand(frames[rows, :], self.origin, False)}
-            if needs_full:
-                forms["full"] = kernels.expand(forms["first"], self.origin, True)
-            rough = reduce(operator.matmul, self.reductions, forms["diagonal"]), self.rough
-            true = forms["full" if self.full else "diagonal"], self.true
+            own = frames[rows, :]
+            rough = kernels.expand(own, self.origin[: self.leading], False)
+            true = kernels.expand(own, self.origin[: self.leading], True) if self.full else rough
+            values = own if moments == "first" else kernels.expand(own, self.origin, moments == "full")
             own_starts = starts.clip(rows.start, rows.stop) - rows.start
             log_likelihood += kernels.add_posteriors(
-                *rough, *true, self.pruning, forms[moments], own_starts, zeroth, first
+                rough, self.rough, true, self.true, self.pruning, values, own_starts, zeroth, first
             )
         return device.to_host(zeroth), device.to_host(first), float(log_likelihood)
 
 
-def _sketch(mixture: Mixture, natural: np.ndarray) -> list[np.ndarray]:
-    """Two thin factors whose product gives nearly the logits, up to a constant per frame, over the mixture's frames."""
-    means = mixture.means - mixture.center
-    variances = mixture.covariances
-    weights = mixture.weights
-    expected = np.hstack([means, means**2 + variances])  # of [x, x²] in each component
-    mean = weights @ expected
-    linear, cross, square = (
-        np.diag(weights @ (variances * part)) for part in (1, 2 * means, 4 * means**2 + 2 * variances)
-    )
-    spread = ((expected - mean).T * weights) @ (expected - mean) + np.block([[linear, cross], [cross, square]])
-    slopes = natural[:, 1:] - weights @ natural[:, 1:]
-    errors, basis = linalg.diagonalize(spread, spread @ (slopes.T @ slopes / len(slopes)) @ spread)
-    rank = np.count_nonzero(np.cumsum(errors[::-1]) > _SKETCH_ERROR)
-    if rank > 0.7 * len(mean):
-        return [natural.T]
-    basis = basis[:, :rank]
-    into = np.block([[np.ones(1), -mean @ basis], [np.zeros((len(mean), 1)), basis]])
-    return [into, np.vstack([natural[:, 0] + slopes @ mean, (spread @ basis).T @ slopes.T])]
+def _groups(mixture: Mixture, origin: np.ndarray, beam: float) -> Groups:
+    """Of a diagonal mixture. Under an infinite `beam` every group is scored, so any order serves."""
+    order = np.arange(len(mixture.weights)) if math.isinf(beam) else similar_order(mixture.means, mixture.covariances)
+    return Groups(order, Mixture(*merged(*(part[order] for part in mixture))).natural(origin).T, beam)

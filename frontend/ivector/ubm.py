@@ -36,6 +36,7 @@ _GROWTH_FRAMES = 300  # per component, while the mixture grows
 _GROWTH_ITERATIONS = 4
 _LEAST_FRAMES = 5  # per component
 _FEATURES_PER_DEGREE = 20  # of temperature
+_ALIGNING_DELTAS = 0.6  # the share of the first deltas
 
 
 @register
@@ -55,10 +56,12 @@ class UBM(Component):
         min_posterior: Smaller posteriors are dropped.
         features: By default, the preset for the audio's sample rate.
         seed: Of the sample and of the splits.
-        sketch: Whether to shortlist components by low-rank logits, which is faster and nearly exact.
-        temperature: Alignment divides the log densities by it; by default 1 for every 20 features. With many features
-            nearly every frame falls to one component, and a little noise moves it to another. This shares each frame
-            among its neighbours.
+        sketch: Whether a large mixture scores only the groups of components that a frame fits, which is nearly exact.
+        temperature: Alignment divides the log densities by it; by default 1 for every 20 aligning features. With many
+            features nearly every frame falls to one component, and a little noise moves it to another. This shares
+            each frame among its neighbours.
+        aligning_features: So many leading features decide the alignment; the statistics hold all. By default, of
+            features with deltas, they are the coefficients and the first 60% of their deltas. The rest are too noisy.
 
     Examples:
         >>> frames = np.random.default_rng(0).normal(size=(1000, 6))
@@ -77,6 +80,7 @@ class UBM(Component):
     seed: Natural = 0
     sketch: bool = True
     temperature: Annotated[float, msgspec.Meta(ge=1)] | None = None
+    aligning_features: Count | None = None
 
     weights_ = Fitted[np.ndarray]()
     means_ = Fitted[np.ndarray]()
@@ -84,8 +88,9 @@ class UBM(Component):
     features_ = Fitted[Features | None](None)  # unknown in a UBM that another program wrote
     log_likelihoods_ = Fitted[np.ndarray]()
     temperature_ = Fitted[float](1.0)
+    aligning_features_ = Fitted[int | None](None)  # None is all
 
-    implied_by_format_1: ClassVar[Mapping[str, object]] = {"temperature": None}
+    implied_by_format_1: ClassVar[Mapping[str, object]] = {"temperature": None, "aligning_features": None}
 
     @classmethod
     def _build(cls, node: Node) -> Self:
@@ -122,19 +127,23 @@ class UBM(Component):
         frames = frames[rng.permutation(len(frames))[:wanted]]  # any first part is then a fair sample
         sample = frames[:100_000].astype(np.float64)
         variances = np.maximum(sample.var(axis=0), 1e-8 * sample.var(axis=0).max() or 1)
-        step = partial(em_step, variances=variances, preselect=self.preselect, sketch=self.sketch)
+        means, leading = sample.mean(axis=0), self._leading(frames.shape[1])
+        step = partial(em_step, preselect=self.preselect, sketch=self.sketch, leading=leading)
 
-        mixture = Mixture(np.ones(1), sample.mean(axis=0, keepdims=True), variances[None])
+        mixture = Mixture(np.ones(1), means[None], variances[None]).leading(leading)
         sizes = [-(-components >> shift) for shift in reversed(range((components - 1).bit_length()))]
         with progress.task("Growing the UBM", sum(size**2 for size in sizes)) as advance:
             for size in [] if checkpoint and checkpoint.exists() else sizes:
-                grow = partial(step, shards=frame_shards(frames[: max(_GROWTH_FRAMES * size, 20_000)]), full=False)
+                shards = frame_shards(frames[: max(_GROWTH_FRAMES * size, 20_000), :leading].copy())
+                grow = partial(step, shards=shards, variances=variances[:leading], full=False)
                 mixture, _ = run_em(grow, split(mixture, size, rng), _GROWTH_ITERATIONS)
                 advance(size**2)
-        refine = partial(step, shards=frame_shards(frames), full=self.covariance == "full")
+        mixture = mixture.widened(means, variances)
+        refine = partial(step, shards=frame_shards(frames), variances=variances, full=self.covariance == "full")
         mixture, self.log_likelihoods_ = run_em(refine, mixture, self.iterations, checkpoint=checkpoint, label="UBM")
         self.weights_, self.means_, self.covariances_ = mixture
-        self.temperature_ = self.temperature or max(1, frames.shape[1] / _FEATURES_PER_DEGREE)
+        self.temperature_ = self.temperature or max(1, leading / _FEATURES_PER_DEGREE)
+        self.aligning_features_ = leading
         return self
 
     @property
@@ -142,6 +151,13 @@ class UBM(Component):
         """The trained weights, means and covariances."""
         self.require_fitted()
         return Mixture(self.weights_, self.means_, self.covariances_)
+
+    @property
+    def aligning_mixture(self) -> Mixture:
+        """The mixture whose plain posteriors, over all features, are this UBM's."""
+        size = self.mixture.means.shape[1]
+        leading = self.mixture.leading(self.aligning_features_ or size).tempered(self.temperature_)
+        return leading.widened(self.mixture.center, self.weights_ @ self.mixture.diagonal().covariances)
 
     def front_end(self, data: Recordings) -> Features | None:
         """The features to compute for this data, unless it is features already."""
@@ -158,7 +174,9 @@ class UBM(Component):
     @derived
     def aligner(self) -> Aligner:
         """The mixture, made ready for the current device."""
-        return Aligner(self.mixture, self.preselect, self.min_posterior, self.sketch, self.temperature_)
+        return Aligner(
+            self.mixture, self.preselect, self.min_posterior, self.sketch, self.temperature_, self.aligning_features_
+        )
 
     def score(self, frames: np.ndarray) -> float:
         """The mean log likelihood of (frames, F) features."""
@@ -221,6 +239,12 @@ class UBM(Component):
         usable, facts = sums.add_all(utterances, self.front_end(utterances), advance)
         rows = slice(None) if usable.all() else usable
         return Stats(sums.zeroth[rows], first[rows], facts, self.to_node()) if usable.any() else None
+
+    def _leading(self, size: int) -> int:
+        """How many of `size` features will decide the alignment."""
+        features = self.features_
+        usual = round(features.coefficients * (1 + _ALIGNING_DELTAS)) if features and features.deltas else size
+        return min(self.aligning_features or usual, size)
 
     def _spooled_stats(self, data: Recordings, work: Work, skipped: Skipped | None, label: str | None) -> Stats:
         """The statistics go straight to their place on disk. A finished shard notes its facts and its frame counts."""

@@ -34,16 +34,24 @@ def frame_shards(frames: np.ndarray) -> Sequence[Any]:
 
 
 def em_step(
-    mixture: Mixture, shards: Sequence[Any], variances: np.ndarray, *, full: bool, preselect: int, sketch: bool = True
+    mixture: Mixture,
+    shards: Sequence[Any],
+    variances: np.ndarray,
+    *,
+    full: bool,
+    preselect: int,
+    sketch: bool,
+    leading: int,
 ) -> tuple[Mixture, float]:
     """The next mixture, and this one's log likelihood per frame.
 
     `shards` come from `frame_shards`. The (F,) `variances` of all frames set a floor for the components' own. `full`
-    asks for full covariances; `preselect` and `sketch` are the Aligner's.
+    asks for full covariances; `preselect`, `sketch` and `leading` are the Aligner's. The likelihood is that of the
+    leading features, whose posteriors also give the moments of the others.
     """
 
     def e_step(shards: Sequence[np.ndarray]) -> np.ndarray:
-        aligner = Aligner(mixture, preselect, _TRAINING_FLOOR, sketch)
+        aligner = Aligner(mixture, preselect, _TRAINING_FLOOR, sketch, leading=leading)
 
         def one(frames: np.ndarray) -> tuple[np.ndarray]:
             _, sums, log_likelihood = aligner.sums([frames], "full" if full else "diagonal")

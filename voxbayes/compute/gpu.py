@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from voxbayes.compute.device import CPU, Array, Device
-from voxbayes.compute.kernels.arrays import ArrayKernels, Pruning
+from voxbayes.compute.kernels.arrays import ArrayKernels, Groups, Pruning
 from voxbayes.compute.triangles import triangle
 from voxbayes.errors import InputError, import_extra
 
@@ -124,10 +124,11 @@ def _answers(kernels: ArrayKernels) -> dict[str, Array]:
     _, log_determinant = kernels.solve_packed(packed, left[:2], True)
 
     frames = kernels.expand(left[:, :5], right[0, :5], False)
-    weights = kernels.arrange_weights(rng.standard_normal((11, 16)) / 4)
-    zeroth, first = xp.zeros((2, 16), dtype=np.float32), xp.zeros((2, 16, 11), dtype=np.float32)
+    weights = rng.standard_normal((11, 32), np.float32) / 4
+    rough = kernels.arrange_weights(weights, Groups(rng.permutation(32), weights[:, :2], 1.0))
+    zeroth, first = xp.zeros((2, 32), dtype=np.float32), xp.zeros((2, 32, 11), dtype=np.float32)
     starts, pruning = np.array([0, 15, 40]), Pruning(8.0, 6, 0.025, -8.0)
-    kernels.add_posteriors(frames, weights, frames, weights.T, pruning, frames, starts, zeroth, first)
+    kernels.add_posteriors(frames, rough, frames, xp.asarray(weights.T), pruning, frames, starts, zeroth, first)
     return {
         "matrix products": left @ right.T,
         "trial scores": kernels.pair_dots(left, right, i, j),

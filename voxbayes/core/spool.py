@@ -7,6 +7,7 @@ put around them at the end. Nothing overwrites the rows until then, so a job tha
 import math
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class Spool:
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
         with self._at(rows.start) as file:
             file.write(np.ascontiguousarray(values, self.dtype).data)
+            if sys.platform == "linux":  # the disk starts on them now, so `flush` has little to wait for
+                os.posix_fadvise(file.fileno(), self._offset(rows.start), values.nbytes, os.POSIX_FADV_DONTNEED)
 
     def flush(self) -> None:
         """Wait until the rows are on the disk."""

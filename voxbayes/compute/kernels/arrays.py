@@ -8,6 +8,15 @@ from voxbayes.compute.triangles import triangle, untriangle
 
 Array: TypeAlias = Any  # an array on the current device; host arrays are annotated np.ndarray
 _DENSE = 20  # so many entries of a matrix product cost less than gathering the rows for one
+GROUP = 16  # components of a mixture that are scored or passed over together
+
+
+class Groups(NamedTuple):
+    """A frame is scored by the members of those groups whose logits lie within `beam` of its best group's."""
+
+    order: np.ndarray  # (C,): the components, group by group
+    weights: np.ndarray  # (K, groups), which give the groups' logits
+    beam: float
 
 
 class Pruning(NamedTuple):
@@ -107,18 +116,22 @@ class ArrayKernels:
     # Aligning frames to a Gaussian mixture
 
     def expand(self, frames: Array, origin: Array, full: bool) -> Array:
-        """For each x = frame − origin, the row [1, x, x²]; or, if `full`, [1, x, the packed triangle of xxᵀ]."""
-        xp, x = self.xp, frames - origin
+        """For each x = frame − origin, the row [1, x, x²]; or, if `full`, [1, x, the packed triangle of xxᵀ].
+
+        A shorter `origin` takes only so many leading features.
+        """
+        xp, x = self.xp, frames[:, : len(origin)] - origin
         return xp.concatenate([xp.ones_like(x[:, :1]), x, self._packed_outer(x) if full else x * x], axis=1)
 
-    def arrange_weights(self, weights: np.ndarray) -> Array:
-        """A (K, C) host matrix on the device, as `add_posteriors` wants its `rough_weights`."""
-        return self.xp.asarray(np.ascontiguousarray(weights, np.float32))
+    def arrange_weights(self, weights: np.ndarray, groups: Groups) -> Any:
+        """A (K, C) host matrix and its `groups` on the device, as `add_posteriors` wants its `rough_weights`."""
+        own, merged = (self.xp.asarray(np.ascontiguousarray(part, np.float32)) for part in (weights, groups.weights))
+        return own, merged, self.xp.asarray(np.argsort(groups.order) // GROUP), groups.beam
 
     def add_posteriors(
         self,
         rough_frames: Array,
-        rough_weights: Array,
+        rough_weights: Any,
         true_frames: Array,
         true_weights: Array,
         pruning: Pruning,
@@ -129,11 +142,14 @@ class ArrayKernels:
     ) -> Array:
         """Pruned softmax with scatter: zeroth[r, c] += γ_tc and first[r, c] += γ_tc·values[t], for frame t of row r.
 
-        The rough logits are (T, K) `rough_frames` times `rough_weights`. The true ones are true_frames[t] ·
-        true_weights[c], or the rough ones if `true_weights` is empty. Row r has the frames from starts[r] to
-        starts[r + 1]. Returns Σ_t ln normaliser, which stays on the device.
+        The rough logits are (T, K) `rough_frames` times `rough_weights`, and each frame starts with a 1. The true ones
+        are true_frames[t] · true_weights[c], or the rough ones if `true_weights` is empty. Row r has the frames from
+        starts[r] to starts[r + 1]. Returns Σ_t ln normaliser, which stays on the device.
         """
-        xp, rough = self.xp, rough_frames @ rough_weights
+        xp, (own, merged, group_of, group_beam) = self.xp, rough_weights
+        fits = rough_frames @ merged
+        chosen = fits >= fits.max(axis=1, keepdims=True) - group_beam
+        rough = xp.where(xp.take(chosen, group_of, axis=1), rough_frames @ own, -np.inf)
         least = rough.max(axis=1, keepdims=True) - pruning.beam
         if pruning.most < rough.shape[1]:
             least = xp.maximum(least, self.top_values(rough.copy(), pruning.most).min(axis=1, keepdims=True))

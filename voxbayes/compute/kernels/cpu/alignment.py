@@ -3,17 +3,17 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from voxbayes.compute.kernels.arrays import Pruning
+from voxbayes.compute.kernels.arrays import GROUP, Groups, Pruning
 from voxbayes.compute.kernels.cpu.jit import kernel
-from voxbayes.compute.kernels.cpu.matrices import aligned, aligned_copy, dot
-from voxbayes.compute.kernels.cpu.registers import COLUMNS, ROWS, WORD, block_product, largest, reaching
+from voxbayes.compute.kernels.cpu.matrices import aligned_copy, dot
+from voxbayes.compute.kernels.cpu.registers import ROWS, WORD, gathered_product, largest, reaching
 
 _LOWEST = np.finfo(np.float32).min  # of a logit; the padding lies under it
 
 
 @kernel
 def expand(frames: np.ndarray, origin: np.ndarray, full: bool) -> np.ndarray:
-    count, size = frames.shape
+    count, size = len(frames), len(origin)
     rows = np.empty((count, 1 + size + (size * (size + 1) // 2 if full else size)), np.float32)
     x = np.empty(size, np.float32)
     for t in range(count):
@@ -59,27 +59,69 @@ def _keep_best(logits: np.ndarray, found: np.ndarray, count: int, most: int) -> 
         found[end], found[pick] = found[pick], found[end]
 
 
-def arrange_weights(weights: np.ndarray) -> np.ndarray:
-    """(panels, K, COLUMNS), in the order in which they are read. A library's product would do that for each block."""
-    padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % WORD)])
-    return aligned_copy(padded.reshape(len(weights), -1, COLUMNS).swapaxes(0, 1))
+def arrange_weights(weights: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    return _panels(weights[:, groups.order]), _panels(groups.weights), groups.order.astype(np.uint32), groups.beam
+
+
+def _panels(weights: np.ndarray) -> np.ndarray:
+    """(panels, K, GROUP), in the order in which they are read. The columns that fill the last one give −∞."""
+    padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % GROUP)])
+    padded[0, weights.shape[1] :] = -np.inf
+    return aligned_copy(padded.reshape(len(weights), -1, GROUP).swapaxes(0, 1))
 
 
 @kernel
-def _multiply(frames: np.ndarray, panels: np.ndarray, room: np.ndarray, logits: np.ndarray) -> None:
-    """The rough logits of the first ROWS frames, which stay in the first-level cache. Both results are flat."""
-    depth = frames.shape[1]
-    for t in range(min(ROWS, len(frames))):
-        for k in range(depth):
-            room[t * depth + k] = frames[t, k]
-    for panel in range(len(panels)):
-        block_product(room, depth, panels[panel], logits[panel * COLUMNS :], len(panels) * COLUMNS)
+def _multiply(frames: np.ndarray, panels: np.ndarray, starts: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Frame t times the panels chosen[starts[t]:starts[t + 1]], flat and in that order. The panel −1 gives −∞.
+
+    All the frames that chose one panel are multiplied together, while it is in the first-level cache.
+    """
+    logits = np.empty(starts[-1] * GROUP, np.float32)
+    rows = np.empty((len(panels), len(frames) + ROWS), np.intp)
+    places, counts = np.empty_like(rows), np.zeros(len(panels), np.intp)
+    for t in range(len(frames)):
+        for place in range(starts[t], starts[t + 1]):
+            panel = chosen[place]
+            if panel < 0:
+                logits[place * GROUP : (place + 1) * GROUP] = -np.inf
+            else:
+                rows[panel, counts[panel]], places[panel, counts[panel]] = t, place
+                counts[panel] += 1
+    for panel, count in enumerate(counts):
+        for k in range(count, count + ROWS):  # the last block repeats a frame
+            rows[panel, k], places[panel, k] = rows[panel, 0], places[panel, 0]
+        for k in range(0, count, ROWS):
+            gathered_product(frames, rows[panel, k:], panels[panel], logits, places[panel, k:])
+    return logits
+
+
+@kernel
+def _rough_logits(
+    frames: np.ndarray, panels: np.ndarray, merged: np.ndarray, beam: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`_multiply` for the groups that each frame fits, with its `starts` and `chosen`. Frames get whole words."""
+    count, width = len(frames), _in_words(len(merged))
+    every = np.empty((count, width), np.int32)
+    for panel in range(width):
+        every[:, panel] = panel if panel < len(merged) else -1
+    fits = _multiply(frames, merged, np.arange(count + 1) * width, every.ravel()).reshape(count, width * GROUP)
+    starts, chosen = np.zeros(count + 1, np.intp), np.empty(count * _in_words(len(panels)), np.int32)
+    for t in range(count):
+        found = _near_best(fits[t], beam, chosen[starts[t] :])
+        starts[t + 1] = starts[t] + _in_words(max(found, 1))  # a frame whose squares overflow fits none
+        chosen[starts[t] + found : starts[t + 1]] = -1
+    return _multiply(frames, panels, starts, chosen), starts, chosen
+
+
+@kernel
+def _in_words(panels: int) -> int:
+    return panels + -panels % (WORD // GROUP)
 
 
 @kernel
 def add_posteriors(
     rough_frames: np.ndarray,
-    rough_weights: np.ndarray,
+    rough_weights: tuple[np.ndarray, np.ndarray, np.ndarray, float],
     true_frames: np.ndarray,
     true_weights: np.ndarray,
     pruning: Pruning,
@@ -89,22 +131,21 @@ def add_posteriors(
     first: np.ndarray,
 ) -> float:
     beam, most, floor, cutoff = pruning
-    components, width = zeroth.shape[1], len(rough_weights) * COLUMNS
-    room, rough = aligned(ROWS * rough_frames.shape[1]), aligned(ROWS * width)
-    found = np.empty(components, np.uint32)
-    weights, log_sum, owner = np.empty(components, np.float32), 0.0, 0
+    panels, merged, order, group_beam = rough_weights
+    rough, places, chosen = _rough_logits(rough_frames, panels, merged, group_beam)
+    found = np.empty(len(order), np.int32)
+    weights, log_sum, owner = np.empty(len(order), np.float32), 0.0, 0
     for t in range(len(values)):
-        if t % ROWS == 0:
-            _multiply(rough_frames[t:], rough_weights, room, rough)
         while t >= starts[owner + 1]:
             owner += 1
-        row, value, best = rough[t % ROWS * width :][:width], values[t], np.float32(-np.inf)
-        row[components:] = -np.inf
+        row, value, best = rough[places[t] * GROUP : places[t + 1] * GROUP], values[t], np.float32(-np.inf)
         count = _near_best(row, beam, found)
         _keep_best(row, found, count, most)
         count, mass = min(count, most), np.float32(0)
         for k in range(count):
-            weights[k] = dot(true_frames[t], true_weights[found[k]]) if len(true_weights) else row[found[k]]
+            place = found[k]
+            found[k] = order[chosen[places[t] + place // GROUP] * GROUP + place % GROUP]
+            weights[k] = dot(true_frames[t], true_weights[found[k]]) if len(true_weights) else row[place]
             best = max(best, weights[k])
         for k in range(count):
             weights[k] = np.exp(weights[k] - best) if weights[k] - best > cutoff else 0

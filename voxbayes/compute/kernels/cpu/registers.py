@@ -22,6 +22,8 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from voxbayes.compute.kernels.arrays import GROUP
+
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # floats in a register
 ROWS, COLUMNS = 6, 2 * LANES  # of a block of sums: 12 registers, which leaves some for the factors
 WORD = 64  # floats whose comparisons fill one integer
@@ -104,6 +106,16 @@ def sandwich(matrix: np.ndarray) -> Callable[..., None]:
     return intrinsic(typed)
 
 
+def _row_products(code: ir.IRBuilder, rows: Sequence[_Floats], depth: ir.Value, right: _Floats) -> list[ir.Value]:
+    """row[:depth] @ right for each of the `rows`. A row of `right` is one vector."""
+    totals = [cgutils.alloca_once_value(code, right.vector(None)) for _ in rows]  # variables, set to zero
+    with cgutils.for_range(code, depth) as loop:  # for k in range(depth): total += row[k] * right[k]
+        weights = right.load((loop.index, right.vector.count))
+        for row, total in zip(rows, totals, strict=True):
+            code.store(_plus_product(code, code.load(total), row.load_repeated((loop.index, 1)), weights), total)
+    return [code.load(total) for total in totals]
+
+
 def _block_product(
     typing: object, left: types.Type, depth: types.Type, right: types.Type, target: types.Type, step: types.Type
 ) -> tuple[Signature, _Generate]:
@@ -112,19 +124,38 @@ def _block_product(
     def generate(context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
         _, depth, _, _, step = values
         left, right, target = (_floats(context, code, signature.args[k], values[k], COLUMNS) for k in (0, 2, 3))
-        totals = [cgutils.alloca_once_value(code, right.vector(None)) for _ in range(ROWS)]  # variables, set to zero
-        with cgutils.for_range(code, depth) as loop:  # for k in range(depth): totals[row] += left[row, k] * right[k]
-            weights = right.load((loop.index, COLUMNS))
-            for row, total in enumerate(totals):
-                factor = left.load_repeated((depth, row), (loop.index, 1))
-                code.store(_plus_product(code, code.load(total), factor, weights), total)
-        for row, total in enumerate(totals):
-            target.store(code.load(total), (step, row))
+        rows = [left._replace(data=left.address((depth, row))) for row in range(ROWS)]
+        for row, total in enumerate(_row_products(code, rows, depth, right)):
+            target.store(total, (step, row))
 
     return types.void(left, types.intp, right, target, types.intp), generate
 
 
 block_product: Callable[..., None] = intrinsic(_block_product)
+
+
+def _gathered_product(
+    typing: object, left: types.Type, rows: types.Type, right: types.Type, target: types.Type, places: types.Type
+) -> tuple[Signature, _Generate]:
+    """target.reshape(-1, GROUP)[places[:ROWS]] = left[rows[:ROWS]] @ right, for a `right` of GROUP columns."""
+
+    def generate(context: BaseContext, code: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
+        left, right, target = (_floats(context, code, signature.args[k], values[k], GROUP) for k in (0, 2, 3))
+        rows, places = (_first_entries(context, code, signature.args[k], values[k]) for k in (1, 4))
+        depth = code.extract_value(context.make_array(signature.args[0])(context, code, values[0]).shape, 1)
+        frames = [left._replace(data=left.address((code.mul(row, depth), 1))) for row in rows]
+        for place, total in zip(places, _row_products(code, frames, depth, right), strict=True):
+            target.store(total, (place, GROUP))
+
+    return types.void(left, rows, right, target, places), generate
+
+
+def _first_entries(context: BaseContext, code: ir.IRBuilder, kind: types.Type, array: ir.Value) -> list[ir.Value]:
+    data = context.make_array(kind)(context, code, array).data
+    return [code.load(cgutils.gep(code, data, row)) for row in range(ROWS)]
+
+
+gathered_product: Callable[..., None] = intrinsic(_gathered_product)
 
 
 def _largest(typing: object, values: types.Type) -> tuple[Signature, _Generate]:
