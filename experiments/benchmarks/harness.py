@@ -80,10 +80,11 @@ def now() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def timed(work: Callable[[], object], budget: float = 2.0) -> float:
+def timed(work: Callable[[], object], budget: float = 2.0, prepare: Callable[[], object] = lambda: None) -> float:
     """The best of a warm-up and as many more runs as fit the budget: at least one, unless the first was long."""
     seconds: list[float] = []
     while not seconds or (len(seconds) < 7 and sum(seconds) < (budget if len(seconds) > 1 else 3 * budget)):
+        prepare()
         start = now()
         work()
         seconds.append(now() - start)
@@ -145,7 +146,12 @@ class Bench:
                 raise RuntimeError(f"voxbayes {line} failed:\n{result.stderr}")
             peaks.append(int(result.stderr.split()[-1]) / 1024)
 
-        return Run(timed(run, _COMMAND_BUDGET if repeat else 0), max(peaks))
+        def remove_output() -> None:
+            """Freeing an earlier run's large file is no part of the work."""
+            if "-o" in words and (output := Path(words[words.index("-o") + 1])).is_file():
+                output.unlink()
+
+        return Run(timed(run, _COMMAND_BUDGET if repeat else 0, remove_output), max(peaks))
 
     def kaldi(self, script: str, *, halves: bool = True) -> Run | None:
         """What `run_kaldi` takes for the script; None without Kaldi."""

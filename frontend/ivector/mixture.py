@@ -19,7 +19,7 @@ from voxbayes.compute.resources import current
 from voxbayes.errors import InputError
 from voxbayes.frontend.ivector.groups import merged, similar_order
 
-_BLOCK_FRAMES = 256  # their logits stay in a core's cache
+_BLOCK_FRAMES = 400  # their logits stay in a core's cache
 _LEAST_GROUPED = 384  # components; with fewer, a frame fits most groups
 _GROUP_BEAM = 13  # nats, plus the temperature. On speech, about 0.5% of the posterior mass lies beyond it.
 

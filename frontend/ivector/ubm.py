@@ -255,10 +255,10 @@ class UBM(Component):
         def write(shard: Recordings, advance: progress.Advance) -> Embeddings | None:
             start = starts[shard.ids[0]]
             sums = Sums(self.aligner, first, len(shard), start)
-            usable, facts = sums.add_all(shard, features, advance)
+            with first.flushing():
+                usable, facts = sums.add_all(shard, features, advance)
             zeroth[start : start + len(shard)] = sums.zeroth
             zeroth.flush()
-            first.flush()
             return Embeddings(sums.zeroth[usable].sum(axis=1, keepdims=True), facts) if usable.any() else None
 
         done = recordings.in_shards(

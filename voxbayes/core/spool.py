@@ -7,11 +7,12 @@ put around them at the end. Nothing overwrites the rows until then, so a job tha
 import math
 import os
 import shutil
-import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import BinaryIO
 
 import h5py
@@ -23,6 +24,7 @@ from voxbayes.core.tree import Node
 from voxbayes.errors import InputError
 
 _HEAD_BYTES = 4096  # more than HDF5 puts before a file's first array
+_FLUSH_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,29 @@ class Spool:
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
         with self._at(rows.start) as file:
             file.write(np.ascontiguousarray(values, self.dtype).data)
-            if sys.platform == "linux":  # the disk starts on them now, so `flush` has little to wait for
-                os.posix_fadvise(file.fileno(), self._offset(rows.start), values.nbytes, os.POSIX_FADV_DONTNEED)
 
     def flush(self) -> None:
         """Wait until the rows are on the disk."""
         with self._at(0) as file:
             os.fsync(file.fileno())
+
+    @contextmanager
+    def flushing(self) -> Iterator[None]:
+        """What the block writes is on the disk when it ends. A thread sends it meanwhile, so little is left by then."""
+        ended = Event()
+
+        def keep_flushing() -> None:
+            while not ended.wait(_FLUSH_SECONDS):
+                self.flush()
+
+        with ThreadPoolExecutor(1) as pool:
+            sender = pool.submit(keep_flushing)
+            try:
+                yield
+            finally:
+                ended.set()
+        sender.result()
+        self.flush()
 
     def can_become(self, path: PathLike) -> bool:
         """HDF5 would put a shorter array into the head; and nothing may take the place of a device or a pipe."""
