@@ -5,6 +5,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import voxbayes as vb
+from voxbayes.compute.device import PLAIN_CPU
 
 
 def log_joint(ubm, frames):
@@ -82,6 +83,63 @@ def test_a_large_mixtures_sketch_moves_almost_no_posterior_mass(tmp_path):
     assert np.abs(ubm.transform(frames[:, None]).zeroth[:] - expected).sum() / 2 < 1e-3 * len(frames)
     vb.export(ubm, tmp_path / "final.dubm", "kaldi")
     assert not vb.load(tmp_path / "final.dubm").sketch
+
+
+@pytest.fixture(scope="module")
+def large_ubm(shared):
+    """With frames of speakers whom it has not heard."""
+    audio = vb.read_utterances(shared / "speech/libri-train.tsv").take(slice(0, None, 25))
+    features = vb.Features.preset("16k")
+    frames = [features.transform(*audio.read(row)) for row in range(len(audio))]
+    return vb.UBM(500, features=features).fit(np.concatenate(frames[10:])), np.concatenate(frames[:10])[::3]
+
+
+def test_the_sketch_moves_under_a_hundredth_of_the_mass_on_speech(large_ubm):
+    ubm, frames = large_ubm
+    exact = vb.UBM.from_node(ubm.to_node())
+    exact.sketch = False
+    quick, slow = (own.transform(frames[:, None]).zeroth[:] for own in (ubm, exact))
+    assert 0 < np.abs(quick - slow).sum() / 2 < 0.01 * len(frames)
+
+
+def test_whole_arrays_pass_over_the_same_groups(large_ubm):
+    ubm, frames = large_ubm
+    expected = ubm.transform(frames[:, None]).zeroth[:]
+    with vb.using(PLAIN_CPU):
+        assert np.abs(ubm.transform(frames[:, None]).zeroth[:] - expected).sum() / 2 < 1e-4 * len(frames)
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_the_leading_features_align_and_all_are_summed(mixture, covariance):
+    frames = mixture[3]
+    ubm = vb.UBM(6, covariance, min_posterior=0, temperature=2, aligning_features=3).fit(frames)
+    covariances = [(c if c.ndim == 2 else np.diag(c))[:3, :3] for c in ubm.covariances_]
+    densities = [multivariate_normal(m[:3], c) for m, c in zip(ubm.means_, covariances, strict=True)]
+    logs = np.column_stack([own.logpdf(frames[:200, :3]) for own in densities]) + np.log(ubm.weights_)
+    expected = softmax(logs / 2, axis=1)
+    zeroth, first = ubm.transform([frames[:200]]).read(slice(None))
+    np.testing.assert_allclose(zeroth[0], expected.sum(axis=0), rtol=1e-3)
+    np.testing.assert_allclose(first[0], expected.T @ frames[:200], rtol=1e-3)
+
+    plain = vb.UBM(6, covariance)
+    plain.weights_, plain.means_, plain.covariances_ = ubm.aligning_mixture
+    np.testing.assert_allclose(softmax(log_joint(plain, frames[:200]), axis=1), expected, atol=1e-6)
+
+
+def test_the_other_features_moments_are_learned_too():
+    rng = np.random.default_rng(0)
+    labels = rng.choice(2, 20_000, p=[0.2, 0.8])
+    frames = np.array([[-10, 1], [10, 2]])[labels] + np.array([[1, 3], [1, 0.5]])[labels] * rng.normal(size=(20_000, 2))
+    ubm = vb.UBM(2, frames_per_component=10_000, iterations=10, aligning_features=1).fit(frames)
+    order = np.argsort(ubm.means_[:, 0])
+    np.testing.assert_allclose(ubm.means_[order, 1], [1, 2], atol=0.1)
+    np.testing.assert_allclose(ubm.covariances_[order, 1], [9, 0.25], rtol=0.05)
+
+
+@pytest.mark.parametrize(("deltas", "asked", "expected"), [(2, None, 32), (0, None, 20), (2, 45, 45), (1, 99, 40)])
+def test_how_many_features_align(utterances, deltas, asked, expected):
+    ubm = vb.UBM(2, features=vb.Features.preset("16k", deltas=deltas), aligning_features=asked)
+    assert ubm.fit(utterances.take(slice(4))).aligning_features_ == expected
 
 
 def test_constant_and_repeated_frames_still_train():

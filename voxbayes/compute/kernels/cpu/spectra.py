@@ -37,11 +37,18 @@ def power_spectra(
     return power, energies
 
 
+@kernel
 def _bands(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(bands, bins) of weights, and where each band starts and stops: a matrix product would add mostly zeros."""
-    bands = np.ascontiguousarray(filters.T)
-    heard = bands != 0
-    return bands, heard.argmax(axis=1), bands.shape[1] - heard[:, ::-1].argmax(axis=1)
+    bins, count = filters.shape
+    bands, starts, stops = np.zeros((count, bins), np.float32), np.zeros(count, np.intp), np.zeros(count, np.intp)
+    for k in range(bins):
+        for band in range(count):
+            if filters[k, band]:
+                if not stops[band]:
+                    starts[band] = k
+                bands[band, k], stops[band] = filters[k, band], k + 1
+    return bands, starts, stops
 
 
 def _each_bin(bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
