@@ -57,9 +57,9 @@ class UBM(Component):
         features: By default, the preset for the audio's sample rate.
         seed: Of the sample and of the splits.
         sketch: Whether a large mixture scores only the groups of components that a frame fits, which is nearly exact.
-        temperature: Alignment divides the log densities by it; by default 1 for every 20 aligning features. With many
-            features nearly every frame falls to one component, and a little noise moves it to another. This shares
-            each frame among its neighbours.
+        temperature: Alignment divides the log densities by it; by default 1 for every 20 features, of which those
+            that do not align count half. With many features nearly every frame falls to one component, and a little
+            noise moves it to another. This shares each frame among its neighbours.
         aligning_features: So many leading features decide the alignment; the statistics hold all. By default, of
             features with deltas, they are the coefficients and the first 60% of their deltas. The rest are too noisy.
 
@@ -142,7 +142,7 @@ class UBM(Component):
         refine = partial(step, shards=frame_shards(frames), variances=variances, full=self.covariance == "full")
         mixture, self.log_likelihoods_ = run_em(refine, mixture, self.iterations, checkpoint=checkpoint, label="UBM")
         self.weights_, self.means_, self.covariances_ = mixture
-        self.temperature_ = self.temperature or max(1, leading / _FEATURES_PER_DEGREE)
+        self.temperature_ = self.temperature or max(1, (leading + frames.shape[1]) / 2 / _FEATURES_PER_DEGREE)
         self.aligning_features_ = leading
         return self
 
