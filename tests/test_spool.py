@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 
 import h5py
 import numpy as np
@@ -95,3 +96,18 @@ def test_a_failure_at_the_very_end_loses_nothing(ubm, audio, tmp_path, aligned, 
     deliver(ubm.transform(audio, work=work), output)
     assert len(aligned) == len(audio)
     assert_same(vb.load(output), ubm.transform(audio))
+
+
+def test_a_flush_that_fails_in_the_background_is_reported(tmp_path, monkeypatch):
+    """The system tells of a lost write only once, so the last flush would succeed."""
+    rows, _ = Work(tmp_path / "work").spool((2, 3))
+    failed = threading.Event()
+
+    def fail_once(descriptor):
+        if not failed.is_set():
+            failed.set()
+            raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr(spool.os, "fsync", fail_once)
+    with pytest.raises(vb.InputError, match="Input/output error"), rows.flushing():
+        assert failed.wait(60)

@@ -78,8 +78,8 @@ def compress(samples: np.ndarray, rate: int, codec: str, bit_rate: int) -> np.nd
     reader.layout = "mono"
     packets = [*encoder.encode(frame), *encoder.encode(None)]
     frames = [part for packet in packets for part in reader.decode(av.Packet(bytes(packet)))]
-    dtype = frames[0].to_ndarray().dtype  # that call takes longer than decoding a frame
-    decoded = np.concatenate([np.frombuffer(part.planes[0], dtype, part.samples) for part in frames])
+    dtype = frames[0].to_ndarray().dtype  # that call is slow, and there are fifty frames a second
+    decoded = np.concatenate([np.frombuffer(part.planes[0], dtype, part.samples) for part in frames])  # type: ignore[call-overload]
     decoded = decoded.astype(np.float32) / (32768 if decoded.dtype.kind == "i" else 1)
     decoded = soxr.resample(decoded, frames[0].sample_rate, rate, "MQ")
     return np.resize(decoded[delay * rate // _COMPRESSED_RATE :], len(samples)) / scale

@@ -5,12 +5,21 @@ This is Gaussian selection: one Gaussian stands for each group, and a frame is s
 
 import numpy as np
 
-from voxbayes.compute.kernels.arrays import GROUP
+from voxbayes.compute.kernels.arrays import GROUP, Groups
+from voxbayes.frontend.ivector.mixture import Mixture
 
 _POWER_STEPS = 8
 
 
-def similar_order(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def groups_of(mixture: Mixture, origin: np.ndarray, beam: float) -> Groups:
+    """Of a diagonal mixture. Under an infinite `beam` every group is scored, so any order serves."""
+    weights, means, variances = mixture
+    order = np.arange(len(weights)) if np.isinf(beam) else _similar_order(means, variances)
+    merged = _merged(Mixture(weights[order], means[order], variances[order]))
+    return Groups(order, merged.natural(origin).T, beam)
+
+
+def _similar_order(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """An order of the components, given their (C, F) parameters, in which each GROUP of them are alike."""
     # For Gaussians that are near each other, half the squared distance between these points is their divergence.
     points = np.hstack([means / np.sqrt(variances.mean(axis=0)), np.log(variances) / np.sqrt(2)])
@@ -25,13 +34,14 @@ def similar_order(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return arranged(np.arange(len(points)))
 
 
-def merged(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _merged(mixture: Mixture) -> Mixture:
     """Each GROUP of consecutive components as one Gaussian. All members count alike, or a rare one is missed."""
+    weights, means, variances = mixture
     starts = np.arange(0, len(weights), GROUP)
     sizes = np.diff(starts, append=len(weights))[:, None]
     centres = np.add.reduceat(means, starts) / sizes
     spreads = variances + (means - np.repeat(centres, GROUP, axis=0)[: len(means)]) ** 2
-    return np.add.reduceat(weights, starts), centres, np.add.reduceat(spreads, starts) / sizes
+    return Mixture(np.add.reduceat(weights, starts), centres, np.add.reduceat(spreads, starts) / sizes)
 
 
 def _positions(points: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from voxbayes.data.utterances import Recordings
 from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.features.pipeline import Features
-from voxbayes.frontend.ivector.mixture import Aligner
+from voxbayes.frontend.ivector.aligner import Aligner
 
 _GPU_BATCH_BYTES = 32 << 20  # of features: half an hour of speech
 

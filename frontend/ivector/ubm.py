@@ -24,7 +24,8 @@ from voxbayes.data.utterances import Recordings, Utterances
 from voxbayes.errors import InputError
 from voxbayes.frontend import recordings
 from voxbayes.frontend.features.pipeline import Features
-from voxbayes.frontend.ivector.mixture import Aligner, Mixture
+from voxbayes.frontend.ivector.aligner import Aligner
+from voxbayes.frontend.ivector.mixture import Mixture
 from voxbayes.frontend.ivector.sums import Sums
 from voxbayes.frontend.ivector.ubm_training import em_step, frame_shards, split
 from voxbayes.frontend.ivector.whitening import as_raw

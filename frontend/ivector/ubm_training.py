@@ -19,7 +19,8 @@ import numpy as np
 
 from voxbayes.compute import cluster, linalg, parallel
 from voxbayes.compute.resources import current
-from voxbayes.frontend.ivector.mixture import Aligner, Mixture
+from voxbayes.frontend.ivector.aligner import Aligner
+from voxbayes.frontend.ivector.mixture import Mixture
 
 _SHARD = 1 << 14  # frames summed in float32 before they join the float64 totals
 _LARGEST_SHARD = 1 << 20  # on a GPU, whose products sum in a tree and so lose fewer digits

@@ -183,7 +183,7 @@ def _extractor_to_kaldi(extractor: object, folder: Path, *, binary: bool) -> int
     if not isinstance(extractor, IVectorExtractor) or not extractor.ubm_:
         raise InputError("Kaldi takes an i-vector extractor with its UBM, and this is not one.")
     ubm = extractor.ubm_
-    aligning = ubm.aligning_mixture
+    aligning = ubm.aligning_mixture  # Kaldi aligns by all features, and has no temperature
     kaldi_models.write_gmm(folder / ("final.ubm" if aligning.full else "final.dubm"), *aligning, binary=binary)
     parameters = ubm.weights_, extractor.means_, extractor.loadings_, extractor.covariances_
     added = kaldi_models.write_extractor(folder / "final.ie", *parameters, binary=binary)
