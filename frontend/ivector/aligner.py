@@ -77,7 +77,12 @@ class Aligner:
             own = frames[rows, :]
             rough = kernels.expand(own, self.origin[: self.leading], False)
             true = kernels.expand(own, self.origin[: self.leading], True) if self.full else rough
-            values = own if moments == "first" else kernels.expand(own, self.origin, moments == "full")
+            if moments == "first":
+                values = own
+            elif self.leading == size and self.full == (moments == "full"):  # the expansion that aligns is summed too
+                values = true
+            else:
+                values = kernels.expand(own, self.origin, moments == "full")
             own_starts = starts.clip(rows.start, rows.stop) - rows.start
             log_likelihood += kernels.add_posteriors(
                 rough, self.rough, true, self.true, self.pruning, values, own_starts, zeroth, first
